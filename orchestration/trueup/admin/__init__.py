@@ -1,0 +1,1 @@
+"""Setting a workspace up and looking after it: init, plan, doctor, status and services."""

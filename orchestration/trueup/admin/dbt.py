@@ -1,0 +1,111 @@
+"""Running dbt as a separate process, with a profile made from the workspace's own settings."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from psycopg.conninfo import conninfo_to_dict
+
+from trueup.errors import TrueupError
+from trueup.local.engine import Endpoint
+from trueup.local.processes import write_private
+from trueup.schema.slugs import slug
+from trueup.workspace.folder import Workspace
+
+EXECUTABLE = Path(sys.executable).with_name("dbt")
+CLICKHOUSE_TARGET = "clickhouse"
+_NOTICE = "# Written by Trueup. It holds passwords, so keep it out of version control.\n"
+
+
+def has_project(workspace: Workspace) -> bool:
+    return (workspace.dbt / "dbt_project.yml").exists()
+
+
+def source_target(source: str) -> str:
+    return f"source_{slug(source)}"
+
+
+def _profile(workspace: Workspace, *, connected: bool) -> str:
+    """Unconnected, it has the same targets with no address and no secret, which is enough to parse and compile."""
+    endpoint = workspace.clickhouse() if connected else Endpoint("localhost", 1, "nobody", "")
+    outputs: dict[str, dict[str, Any]] = {
+        CLICKHOUSE_TARGET: {
+            "type": "clickhouse",
+            "driver": "http",
+            "schema": workspace.database if connected else "analytics",
+            "host": endpoint.host,
+            "port": endpoint.port,
+            "user": endpoint.user,
+            "password": _unrendered(endpoint.password),
+            "secure": endpoint.secure,
+            "verify": True,
+            "threads": 2,
+            "send_receive_timeout": 3600,
+            "custom_settings": {"async_insert": 0, "join_use_nulls": 1},
+        }
+    }
+    for source in sorted({table.source for table in workspace.declaration.tables.values() if table.extract}):
+        url = conninfo_to_dict(workspace.source_url(source)) if connected else {}
+        outputs[source_target(source)] = {
+            "type": "postgres",
+            "host": url.get("host", "localhost"),
+            "port": int(url.get("port") or 5432),
+            "user": url.get("user", "postgres"),
+            "password": _unrendered(str(url.get("password", ""))),
+            "dbname": url.get("dbname", "postgres"),
+            "schema": "public",
+            **{key: url[key] for key in ("sslmode", "sslcert", "sslkey", "sslrootcert") if key in url},
+        }
+    return _NOTICE + yaml.safe_dump({"trueup": {"target": CLICKHOUSE_TARGET, "outputs": outputs}})
+
+
+def _unrendered(text: str) -> str:
+    return f"{{{{ {json.dumps(text)} }}}}" if "{" in text else text
+
+
+def write_profile(workspace: Workspace) -> None:
+    """Let plain `dbt` commands work in the project's folder. A profile that the user wrote is left alone."""
+    path = workspace.dbt / "profiles.yml"
+    if has_project(workspace) and os.access(workspace.dbt, os.W_OK):
+        present, wanted = path.read_text() if path.exists() else _NOTICE, _profile(workspace, connected=True)
+        if present.startswith(_NOTICE) and present != wanted:
+            write_private(path, wanted)
+
+
+@contextmanager
+def scratch_folder(workspace: Workspace, *, connected: bool) -> Iterator[Path]:
+    """A private folder with a profile in it, which also takes one invocation's output and logs."""
+    with tempfile.TemporaryDirectory(prefix="trueup-dbt-") as name:
+        write_private(Path(name) / "profiles.yml", _profile(workspace, connected=connected))
+        yield Path(name)
+
+
+def run_dbt(workspace: Workspace, folder: Path, *arguments: str, check: bool = True) -> None:
+    paths = {"project-dir": workspace.dbt, "profiles-dir": folder, "target-path": folder, "log-path": folder}
+    result = subprocess.run(
+        [
+            EXECUTABLE,
+            *arguments,
+            "--quiet",
+            "--no-use-colors",
+            *(f"--{name}={path}" for name, path in paths.items()),
+        ],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"},
+    )
+    if result.returncode > 1 or (result.returncode and check):
+        said = re.sub(r"^\d\d:\d\d:\d\d +", "", result.stdout + result.stderr, flags=re.M).strip()
+        raise TrueupError(f"dbt {arguments[0]} failed:\n{said[-2000:]}")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_text(encoding="utf-8")))

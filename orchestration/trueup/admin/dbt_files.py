@@ -1,0 +1,178 @@
+"""The dbt files that Trueup writes: `plan` keeps sources and staging in step, and `init` starts a project."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trueup.quoting import ch_name
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import RollupSql
+from trueup.schema.slugs import slug
+from trueup.schema.types import Column
+from trueup.workspace.folder import Workspace
+
+SOURCE = "trueup"
+_TEMPLATES = Path(__file__).with_name("templates")
+_NOTICE = "Written by `trueup plan`, which overwrites any edit."
+
+
+def asset_path(name: str) -> list[str]:
+    """The Dagster key of a table or rollup in ClickHouse."""
+    return ["clickhouse", slug(name)]
+
+
+def generated(workspace: Workspace, layouts: list[Layout]) -> dict[Path, str | None]:
+    """Everything under the two `trueup` folders of the dbt project. None marks a file that has to go."""
+    if not (workspace.dbt / "dbt_project.yml").exists():
+        return {}
+    folder = workspace.dbt / "models" / SOURCE
+    users_own = {path.stem for path in (workspace.dbt / "models").rglob("stg_*.sql") if path.parent != folder}
+    staged = [layout for layout in layouts if _staging_name(layout.name) not in users_own]
+    tables = [table for layout in layouts for table in _source_tables(layout)]
+    source = {
+        "name": SOURCE,
+        "schema": "{{ target.schema }}",
+        "description": "The tables and rollups that Trueup keeps in ClickHouse. A plain SELECT on any is right.",
+        "tables": tables,
+    }
+    files: dict[Path, str | None] = dict.fromkeys(folder.glob("stg_*.sql"))
+    files[workspace.dbt / "macros" / f"{SOURCE}.sql"] = (_TEMPLATES / "macros.sql").read_text()
+    files[folder / "sources.yml"] = _yaml({"sources": [source]}, _NOTICE)
+    files[folder / "staging.yml"] = _yaml({"models": [_staging_docs(layout) for layout in staged]}, _NOTICE)
+    for layout in staged:
+        files[folder / f"{_staging_name(layout.name)}.sql"] = (
+            "-- Written by `trueup plan`. To change it, move it and its docs to another folder.\n"
+            f"select * from {{{{ source('{SOURCE}', '{slug(layout.name)}') }}}}\n"
+        )
+    return files
+
+
+def _staging_name(table: str) -> str:
+    return f"stg_{slug(table)}"
+
+
+def _yaml(document: dict[str, Any], notice: str | None = None) -> str:
+    text = yaml.safe_dump({"version": 2} | document, sort_keys=False, allow_unicode=True, width=110)
+    return f"# {notice}\n{text}" if notice else text
+
+
+def _literal(text: str) -> str:
+    """dbt renders its YAML as Jinja, and a comment in Postgres is not ours to run."""
+    return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
+
+
+def _grain(layout: Layout) -> str:
+    return (
+        f"one row for each {' and '.join(layout.key)}" if layout.key else "as in the source, which has no key"
+    )
+
+
+def _description(layout: Layout) -> str:
+    origin = f"the extract {layout.extract}" if layout.extract else layout.relation
+    kept = f" Today and the {layout.retention_days} days before are kept." if layout.retention_days else ""
+    about = f"The current rows of {origin} in {layout.source}.{kept} Grain: {_grain(layout)}."
+    return _literal(f"{layout.comment}\n\n{about}".strip())
+
+
+def _column(column: Column) -> dict[str, Any]:
+    description = column.comment or f"As in the source, where it is {column.source_type}."
+    return {
+        "name": _literal(column.name),
+        "description": _literal(description),
+        "data_type": column.plain_type,
+    }
+
+
+def _source_tables(layout: Layout) -> list[dict[str, Any]]:
+    tables = [
+        _source_table(layout.name, _description(layout), list(map(_column, layout.columns)), layout.time)
+    ]
+    for name, rollup in layout.rollups.items():
+        sql = RollupSql(layout, name)
+        grain = ", ".join([rollup.grain, *sql.dimensions])
+        only = f" where {rollup.where}" if rollup.where else ""
+        columns = [
+            {
+                "name": "bucket",
+                "description": _literal(f"The start of the UTC {rollup.grain} of {layout.time}."),
+            }
+        ]
+        columns += [_column(layout.column(dimension)) for dimension in sql.dimensions]
+        columns += [
+            {
+                "name": _literal(metric),
+                "description": _literal(f"{rollup.metrics[metric]}, exact."),
+                "data_type": type_,
+            }
+            for metric, type_ in sql.metric_types().items()
+        ]
+        about = _literal(f"A rollup of {layout.name}{only}. Grain: one row for each {grain}.")
+        tables.append(_source_table(name, about, columns, "bucket"))
+    return tables
+
+
+def _source_table(
+    name: str, description: str, columns: list[dict[str, Any]], time: str | None
+) -> dict[str, Any]:
+    config: dict[str, Any] = {"meta": {"dagster": {"asset_key": asset_path(name)}}}
+    if time:
+        config["loaded_at_field"] = _literal(f"toDateTime64({ch_name(time)}, 0, 'UTC')")
+        config["freshness"] = {"warn_after": {"count": 2, "period": "day"}}
+    return {
+        "name": slug(name),
+        "identifier": _literal(name),
+        "description": description,
+        "config": config,
+        "columns": columns,
+    }
+
+
+def _staging_docs(layout: Layout) -> dict[str, Any]:
+    columns = list(map(_column, layout.columns))
+    return {"name": _staging_name(layout.name), "description": _description(layout), "columns": columns}
+
+
+def scaffold(project: Path, dated_tables: dict[str, str]) -> None:
+    """A project with one example of a daily mart, if any table has a time. Existing files are left alone."""
+    files = {project / "dbt_project.yml": (_TEMPLATES / "dbt_project.yml").read_text()}
+    plain = [
+        (table, time) for table, time in dated_tables.items() if (slug(table), slug(time)) == (table, time)
+    ]
+    for table, time in plain[:1]:
+        name, column = f"mart_{table}_daily", ch_name(time)
+        files[project / "models" / "marts" / f"{name}.sql"] = (
+            "{{ config(materialized='by_day') }}\n\n"
+            f"select\n    toDate32({column}) as day,\n    count() as row_count,\n"
+            f"    min({column}) as first_at,\n    max({column}) as last_at\n"
+            f"from {{{{ ref('{_staging_name(table)}') }}}}\n"
+            f"where {{{{ trueup_changed_days({json.dumps(table)}, {json.dumps(column)}) }}}}\ngroup by day\n"
+        )
+        files[project / "models" / "marts" / f"{name}.yml"] = _yaml(_example_docs(name, table, time))
+    for path, text in files.items():
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+
+
+def _example_docs(name: str, table: str, time: str) -> dict[str, Any]:
+    columns = [
+        {"name": "day", "description": f"The UTC day of {time}.", "data_tests": ["unique", "not_null"]},
+        {"name": "row_count", "description": "How many rows the day has."},
+        {"name": "first_at", "description": f"The day's earliest {time}."},
+        {"name": "last_at", "description": f"The day's latest {time}."},
+    ]
+    description = f"An example to copy or delete: {table} by day. Grain: one row for each day."
+    exposure = {
+        "name": "example_dashboard",
+        "type": "dashboard",
+        "description": "An example to copy or delete: how to record what reads a mart.",
+        "owner": {"name": "Analytics"},
+        "depends_on": [f"ref('{name}')"],
+    }
+    return {
+        "models": [{"name": name, "description": description, "columns": columns}],
+        "exposures": [exposure],
+    }

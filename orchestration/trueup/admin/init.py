@@ -1,0 +1,190 @@
+"""`init`: reads a database's catalog and writes a workspace that works as it is."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from dotenv import set_key
+
+from trueup.admin import dbt_files
+from trueup.admin.resolve import is_reserved
+from trueup.errors import TrueupError
+from trueup.schema.types import TIMES
+from trueup.sources.postgres import catalog, safety
+from trueup.sources.postgres.catalog import Relation
+from trueup.sources.postgres.connection import Connection
+from trueup.sources.postgres.preflight import streaming_checks, version_check
+from trueup.workspace.declaration import suggestion
+from trueup.workspace.folder import FILE_NAME
+from trueup.workspace.scalars import RESERVED_PREFIX
+
+URL_VARIABLE = "APP_DATABASE_URL"
+IGNORED = (
+    ".env",
+    ".trueup/",
+    *(f"dbt_project/{name}" for name in ("profiles.yml", "target/", "logs/", ".user.yml")),
+)
+
+# When the row came to be, best first. A column that moves or looks ahead would make a poor day.
+_GOOD_TIMES = (
+    r"^(created|inserted|occurred|recorded)|^creat",
+    r"^(event_?)?(time|timestamp|ts|date)$|start|sent|placed",
+    r".",
+)
+_POOR_TIMES = re.compile(
+    r"updat|modif|chang|edit|delet|expir|birth|dob|due|until|(^|_)(end|last|next)|return|cancel"
+)
+_HEADER = f"""\
+# What Trueup keeps in ClickHouse. After a change, run `trueup plan`, then `trueup sync`.
+#
+# A table with a `time` can have rollups:
+#
+#     rollups:
+#       orders_daily:
+#         grain: day
+#         by: [status]
+#         metrics: {{orders: count, revenue: sum(amount)}}
+version: 1
+sources:
+  app:
+    type: postgres
+    url: ${{{URL_VARIABLE}}}
+"""
+
+
+@dataclass(frozen=True)
+class Choice:
+    relation: str
+    name: str
+    declared: dict[str, object] | None
+    """None if the table could not be taken."""
+    notes: list[str]
+
+
+def init(folder: Path, url: str, only: list[str]) -> tuple[list[Choice], list[str]]:
+    """Return what was chosen for each table, and what the server needs before a sync can work."""
+    if (folder / FILE_NAME).exists():
+        raise TrueupError(f"{folder / FILE_NAME} exists already. Edit it, or give another folder.")
+    with closing(Connection(url)) as connection:
+        if problem := version_check(connection).problem:
+            raise TrueupError(problem)
+        choices = list(_choices(connection, only))
+        checks = streaming_checks(connection, needs_slot=True, needs_publication=True)
+        warnings = [check.problem for check in checks if check.problem]
+    tables = {choice.name: choice.declared for choice in choices if choice.declared}
+    if not tables:
+        reasons = "".join(f"\n  {choice.relation}: {choice.notes[0]}" for choice in choices[:10])
+        raise TrueupError(
+            f"No table can be taken.{reasons or ' The database has none: check its name in the URL.'}"
+        )
+    (folder / "ch_ddl").mkdir(parents=True, exist_ok=True)
+    ignore_state(folder)
+    save_secret(folder, URL_VARIABLE, url)
+    body = yaml.safe_dump({"tables": tables}, sort_keys=False, allow_unicode=True, default_flow_style=False)
+    (folder / FILE_NAME).write_text(_HEADER + body, encoding="utf-8")
+    dated = {name: str(table["time"]) for name, table in tables.items() if "time" in table}
+    dbt_files.scaffold(folder / "dbt_project", dated)
+    streams = any("capture" not in table for table in tables.values())
+    return choices, warnings if streams else []
+
+
+def ignore_state(folder: Path) -> None:
+    ignore = folder / ".gitignore"
+    present = ignore.read_text(encoding="utf-8-sig").splitlines() if ignore.exists() else []
+    ignore.write_text(
+        "\n".join([*present, *(line for line in IGNORED if line not in present), ""]), encoding="utf-8"
+    )
+
+
+def save_secret(folder: Path, name: str, value: str) -> None:
+    file = folder / ".env"
+    file.touch(mode=0o600)
+    set_key(file, name, value)
+    file.chmod(0o600)
+
+
+def _choices(connection: Connection, only: list[str]) -> Iterator[Choice]:
+    tables = catalog.user_tables(connection)
+    if only:
+        tables = list(dict.fromkeys(_find(connection, tables, name) for name in only))
+    relations = catalog.describe(connection, [sql_name for sql_name, _, _, enterable in tables if enterable])
+    role, taken = connection.value("SELECT current_user"), set[str]()
+    for sql_name, schema, bare, _ in tables:
+        if not (relation := relations.get(sql_name)):
+            yield Choice(
+                sql_name, bare, None, [f"{role} may not use its schema. Run: GRANT USAGE ON SCHEMA ..."]
+            )
+            continue
+        name = _free_name(schema, bare, taken)
+        choice = _choose(connection, relation, name, role)
+        taken |= {name, f"{name}_raw"} if choice.declared else set()
+        yield choice
+
+
+def _find(
+    connection: Connection, tables: list[tuple[str, str, str, bool]], name: str
+) -> tuple[str, str, str, bool]:
+    """By its name in SQL, or by its bare name as people type it."""
+    for table in tables:
+        if name in (table[0], table[2], f"{table[1]}.{table[2]}"):
+            return table
+    if found := catalog.describe(connection, [name] if re.fullmatch(r'[\w."]+', name) else []):
+        schema, bare = connection.value("SELECT parse_ident(%s)", [found[name].name])
+        return found[name].name, schema, bare, True
+    raise TrueupError(f"The database has no table {name}. {suggestion(name, [table[2] for table in tables])}")
+
+
+def _free_name(schema: str, bare: str, taken: set[str]) -> str:
+    candidates = [bare, f"{schema}_{bare}", *(f"{bare[:14]}_{n}" for n in range(2, len(taken) + 3))]
+    usable = (
+        "".join(c if c.isprintable() and c != "/" else "_" for c in each).strip() for each in candidates
+    )
+    return next(
+        name
+        for name in usable
+        if not {name, f"{name}_raw"} & taken
+        and len(name.encode()) <= 63
+        and not name.startswith(RESERVED_PREFIX)
+    )
+
+
+def _choose(connection: Connection, relation: Relation, name: str, role: str) -> Choice:
+    left_out = [each.name for each in relation.attributes if is_reserved(each.name) or not each.readable]
+    columns = [each.column() for each in relation.attributes if each.name not in left_out]
+    why = safety.why_unreadable(relation, [each.name for each in columns] or left_out, role)
+    if why or not columns:
+        return Choice(relation.name, name, None, [why or "it has no columns"])
+    declared: dict[str, object] = {"source": "app", "from": relation.name}
+    notes = []
+    key = relation.key if {column.name for column in columns if not column.array} >= set(relation.key) else []
+    if key != relation.key:
+        declared["key"] = []
+    if why := safety.why_not_streamable(relation, key, connection.version):
+        declared["capture"] = "snapshot"
+        notes.append(f"read by snapshot, because {why}")
+    elif not relation.owned:
+        notes.append(f"{role} does not own it, so streaming needs a publication: see `trueup doctor`")
+    if time := _guess_time(relation, left_out):
+        declared["time"] = time
+    if left_out:
+        declared["exclude"] = left_out
+        notes.append(f"left out {', '.join(left_out)} (not readable, or a name that Trueup uses)")
+    return Choice(relation.name, name, declared, notes)
+
+
+def _guess_time(relation: Relation, left_out: list[str]) -> str | None:
+    ranked = []
+    for place, attribute in enumerate(relation.attributes):
+        column, words = attribute.column(), re.sub(r"(?<=[a-z])(?=[A-Z])", "_", attribute.name).lower()
+        if (
+            column.kind in TIMES
+            and not column.array
+            and column.name not in left_out
+            and not _POOR_TIMES.search(words)
+        ):
+            rank = next(rank for rank, pattern in enumerate(_GOOD_TIMES) if re.search(pattern, words))
+            ranked.append((rank, attribute.nullable, not attribute.indexed, place, attribute.name))
+    return min(ranked)[-1] if ranked else None

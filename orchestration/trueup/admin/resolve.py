@@ -1,0 +1,165 @@
+"""Joins one table's declaration with the source's catalog, or says which line is at fault."""
+
+from collections.abc import Iterable
+
+from trueup.errors import TrueupError
+from trueup.schema.layout import Layout
+from trueup.schema.types import FLOATS, INTEGERS, TIMES, Column
+from trueup.sources.postgres.catalog import Relation
+from trueup.sources.postgres.safety import why_not_streamable
+from trueup.workspace.declaration import Partitioning, suggestion
+from trueup.workspace.folder import Workspace
+from trueup.workspace.metrics import parse_metric
+from trueup.workspace.scalars import RESERVED_PREFIX
+
+_NUMBERS = (*INTEGERS, *FLOATS, "decimal")
+
+
+def is_reserved(column: str) -> bool:
+    return column in ("_sign", "_version") or column.startswith(RESERVED_PREFIX)
+
+
+class Resolver:
+    def __init__(self, workspace: Workspace, name: str, relation: Relation, previous: Layout | None) -> None:
+        self._file, self._name, self._relation, self._previous = workspace.file, name, relation, previous
+        self._table = workspace.declaration.tables[name]
+        self._columns: dict[str, Column] = {}
+
+    def error(self, message: str, *path: str) -> TrueupError:
+        return self._file.error(("tables", self._name, *path), message)
+
+    def layout(self, few_values: set[str], server_version: int) -> Layout:
+        table, relation = self._table, self._relation
+        self._columns = {column.name: self._encoded(column, few_values) for column in self._chosen()}
+        key = self._key(server_version)
+        self._scalars(filter(None, [table.tenant]), "tenant")
+        self._scalars(table.lookups, "lookups")
+        if table.time and self._scalars([table.time], "time")[0].kind not in TIMES:
+            times = [name for name, column in self._columns.items() if column.kind in TIMES]
+            raise self.error(f"{table.time!r} is not a date or a timestamp. {suggestion('', times)}", "time")
+        if table.cursor and self._scalars([table.cursor], "cursor")[0].kind not in (*TIMES, *INTEGERS):
+            raise self.error(f"{table.cursor!r} is not a timestamp, a date or an integer", "cursor")
+        for rollup in table.rollups:
+            self._check_rollup(rollup)
+        leading = table.order_by if table.order_by is not None else filter(None, [table.tenant, table.time])
+        order = [column.name for column in self._scalars(leading, "order_by")]
+        time = relation.attribute(table.time or "")
+        return Layout(
+            name=self._name,
+            source=table.source,
+            relation=relation.name,
+            extract=table.extract,
+            capture=table.captured_by,
+            cursor=table.cursor,
+            columns=tuple(self._columns.values()),
+            key=key,
+            time=table.time,
+            time_indexed=bool(time and time.indexed),
+            tenant=table.tenant,
+            order_by=tuple(dict.fromkeys([*order, *key])),
+            partition_by=self._partitioning(),
+            retention_days=table.retention_days,
+            source_retention_days=table.source_retention_days,
+            lookups=table.lookups,
+            rollups=table.rollups,
+            comment=relation.comment,
+            declared=table.fingerprint,
+        )
+
+    def _chosen(self) -> list[Column]:
+        table, available = self._table, {each.name: each.column() for each in self._relation.attributes}
+        for key, names in (
+            ("columns", table.columns or ()),
+            ("exclude", table.exclude),
+            ("types", table.types),
+        ):
+            for name in names:
+                if name not in available:
+                    raise self.error(
+                        f"the source has no column {name!r}. {suggestion(name, list(available))}", key
+                    )
+        for name, override in table.types.items():
+            try:
+                available[name] = available[name].overridden(override)
+            except ValueError as error:
+                raise self.error(str(error), "types", name) from None
+        wanted = [
+            n for n in available if n not in table.exclude and (table.columns is None or n in table.columns)
+        ]
+        if reserved := list(filter(is_reserved, wanted)):
+            raise self.error(f"Trueup uses the column name {reserved[0]!r} itself. Add it to `exclude`")
+        nested = [name.partition(".")[0] for name in wanted if "." in name and available[name].array]
+        if len(set(nested)) < len(nested):
+            raise self.error(
+                "ClickHouse ties together arrays named like a.b and a.c. Give them `types: text`"
+            )
+        if not wanted:
+            raise self.error("no column is left to store")
+        return [available[name] for name in wanted]
+
+    def _encoded(self, column: Column, few_values: set[str]) -> Column:
+        """An encoding is chosen once. Statistics differ between environments and over time."""
+        few = column.name in few_values and column.name not in (self._table.key or self._relation.key)
+        if self._previous and column.name in self._previous.names:
+            few = self._previous.column(column.name).few_values
+        # Postgres cannot say that a query's column is NOT NULL, so the declared key is taken at its word.
+        nullable = column.nullable and not (self._table.extract and column.name in (self._table.key or ()))
+        return column.model_copy(
+            update={"few_values": few and column.kind == "text" and not column.array, "nullable": nullable}
+        )
+
+    def _stored(self, name: str, *path: str) -> Column:
+        if name in self._columns:
+            return self._columns[name]
+        if self._relation.attribute(name):
+            raise self.error(f"column {name!r} is needed here, so it cannot be left out", *path)
+        raise self.error(f"the source has no column {name!r}. {suggestion(name, list(self._columns))}", *path)
+
+    def _scalars(self, names: Iterable[str], *path: str) -> list[Column]:
+        columns = [self._stored(name, *path) for name in names]
+        if arrays := [column.name for column in columns if column.array]:
+            raise self.error(
+                f"{arrays[0]!r} is an array. Use another column, or give it `types: text`", *path
+            )
+        return columns
+
+    def _key(self, server_version: int) -> tuple[str, ...]:
+        table = self._table
+        key = tuple(self._relation.key) if table.key is None else table.key
+        self._scalars(key, "key")
+        if table.captured_by == "cursor" and not key:
+            raise self.error("`capture: cursor` needs a key. Add `key: [...]`", "cursor")
+        if table.captured_by == "cdc" and (why := why_not_streamable(self._relation, key, server_version)):
+            raise self.error(
+                f"{self._relation.name} cannot be streamed, because {why}. Mend that, or add `capture: snapshot`",
+                "key",
+            )
+        return key
+
+    def _check_rollup(self, name: str) -> None:
+        rollup, path = self._table.rollups[name], ("rollups", name)
+        dimensions = [*filter(None, [self._table.tenant]), *rollup.by]
+        self._scalars(rollup.by, *path, "by")
+        if "bucket" in dimensions:
+            raise self.error(
+                "a rollup's time column is named bucket, so it cannot also group by one", *path, "by"
+            )
+        for metric, text in rollup.metrics.items():
+            here = (*path, "metrics", metric)
+            if metric in ("bucket", *dimensions):
+                raise self.error("the rollup already has a column of this name. Rename the metric", *here)
+            for aggregate in parse_metric(text):
+                for column in self._scalars(filter(None, [aggregate.column]), *here):
+                    if aggregate.function in ("sum", "avg") and column.kind not in _NUMBERS:
+                        raise self.error(
+                            f"{column.name!r} is stored as {column.element_type}, not as a number", *here
+                        )
+
+    def _partitioning(self) -> Partitioning:
+        """Partitions only serve to drop expired rows cheaply. A table keeps what it was made with."""
+        table = self._table
+        if table.partition_by:
+            return table.partition_by
+        if self._previous and table.time:
+            return self._previous.partition_by
+        return "none" if not table.retention_days else "day" if table.retention_days <= 31 else "month"

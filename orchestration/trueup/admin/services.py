@@ -1,0 +1,110 @@
+"""`up` and `down`: the processes that a workspace runs in the background."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any
+
+from trueup.admin import dbt
+from trueup.errors import TrueupError
+from trueup.local import engine
+from trueup.local.postgres import LocalPostgres
+from trueup.local.processes import LOOPBACK, Service, free_port
+from trueup.progress import log
+from trueup.workspace.folder import Workspace
+
+WORKSPACE_VARIABLE = "TRUEUP_WORKSPACE"
+TRAFFIC = "demo-traffic"
+_INSTANCE = """\
+telemetry: {enabled: false}
+nux: {enabled: false}
+run_monitoring: {enabled: true}
+concurrency: {runs: {max_concurrent_runs: 8}}
+retention:
+  sensor: {purge_after_days: 7}
+  schedule: {purge_after_days: 30}
+"""
+_LOCATIONS = (
+    "{ workspaceOrError { ... on Workspace { locationEntries { locationOrLoadError { __typename } } } } }"
+)
+
+
+def dagster_environment(workspace: Workspace) -> dict[str, str]:
+    home = workspace.state / "dagster"
+    home.mkdir(parents=True, exist_ok=True)
+    if not (home / "dagster.yaml").exists():
+        (home / "dagster.yaml").write_text(_INSTANCE)
+    return {
+        "DAGSTER_HOME": str(home),
+        WORKSPACE_VARIABLE: str(workspace.root),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
+    }
+
+
+def up(workspace: Workspace) -> dict[str, str]:
+    """Start what is not running, refresh what is, and return each page's address."""
+    dagster = Service(workspace.state, "dagster")
+    if dagster.process():
+        _graphql(dagster.port, "mutation { reloadWorkspace { __typename } }")
+    else:
+        log.info("Starting Dagster")
+        port = free_port(dagster.port or 3000)
+        command = [sys.executable, "-m", "dagster", "dev", "-m", "trueup.defs.workspace", "-h", LOOPBACK]
+        dagster.start([*command, "-p", str(port)], port=port, env=dagster_environment(workspace))
+    pages = {"Dagster": dagster}
+    if dbt.has_project(workspace):
+        try:
+            pages["dbt docs"] = _serve_docs(workspace)
+        except TrueupError as error:
+            log.warning("The dbt docs are not served. %s", error)
+    dagster.wait_until(lambda: "__typename" in json.dumps(_graphql(dagster.port, _LOCATIONS)))
+    if "PythonError" in json.dumps(_graphql(dagster.port, _LOCATIONS)):
+        raise TrueupError(f"Dagster runs but could not load the workspace. See {dagster.log_file}.")
+    return {name: f"http://{LOOPBACK}:{service.port}" for name, service in pages.items()}
+
+
+def _serve_docs(workspace: Workspace) -> Service:
+    log.info("Building the dbt docs")
+    site, docs = workspace.state / "dbt-docs", Service(workspace.state, "dbt-docs")
+    site.mkdir(parents=True, exist_ok=True)
+    with dbt.scratch_folder(workspace, connected=True) as folder:
+        dbt.run_dbt(workspace, folder, "docs", "generate")
+        for name in ("index.html", "manifest.json", "catalog.json"):
+            shutil.copy(folder / name, site)
+    if not docs.process():
+        port = free_port(docs.port or 8080)
+        docs.start([sys.executable, "-m", "http.server", str(port), "-b", LOOPBACK, "-d", site], port=port)
+    docs.wait_until(lambda: _request(docs.port, "HEAD", "/") is not None)
+    return docs
+
+
+def _request(port: int, method: str, path: str, body: str | None = None) -> bytes | None:
+    connection = HTTPConnection(LOOPBACK, port, timeout=120)
+    try:
+        connection.request(method, path, body, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        return response.read() if response.status == 200 else None
+    except (OSError, HTTPException):
+        return None
+    finally:
+        connection.close()
+
+
+def _graphql(port: int, query: str) -> Any:
+    return json.loads(_request(port, "POST", "/graphql", json.dumps({"query": query})) or "null")
+
+
+def down(state: Path) -> list[str]:
+    """Clients go before the databases, or they would start the engine again. Return what was running."""
+    stopped = {
+        "demo traffic": Service(state, TRAFFIC).stop(),
+        "Dagster": Service(state, "dagster").stop(signal.SIGINT, patience=8),
+        "dbt docs": Service(state, "dbt-docs").stop(),
+        "ClickHouse": engine.service(state).stop(),
+        "Postgres": LocalPostgres(state).stop(),
+    }
+    return [name for name, was_running in stopped.items() if was_running]

@@ -1,0 +1,42 @@
+"""The `trueup` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+
+import logging
+import signal
+import sys
+
+import typer
+
+from trueup.cli import data, setup
+from trueup.cli.output import printable
+from trueup.errors import TrueupError
+from trueup.progress import console, log
+
+app = typer.Typer(
+    help="Keeps Postgres tables and their rollups live in ClickHouse, and proves that they agree.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    setup.init, setup.doctor, setup.plan, setup.migrate, data.sync, data.verify, data.status, data.sql,
+    setup.up, setup.down, setup.detach, setup.demo,
+):  # fmt: skip
+    app.command()(command)
+
+
+class _ToConsole(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        style = {logging.WARNING: "yellow", logging.ERROR: "red"}.get(record.levelno)
+        console.print(printable(record.getMessage()), style=style)
+
+
+def main() -> None:
+    log.addHandler(_ToConsole())
+    log.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except (TrueupError, OSError) as error:
+        log.error("Error: %s", error)
+        sys.exit(2)

@@ -1,0 +1,185 @@
+"""Commands that set a workspace up, start it and stop it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trueup.cli.output import say, say_table
+from trueup.errors import TrueupError
+from trueup.progress import counted, log
+
+if TYPE_CHECKING:
+    from trueup.sync.session import Session
+
+
+def open_session() -> "Session":
+    from trueup.sync.session import Session
+    from trueup.workspace.folder import Workspace
+
+    return Session(Workspace.find())
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the workspace.")],
+    postgres: Annotated[str, typer.Option(metavar="URL", help="The source. It is saved in .env.")],
+    table: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this table. Repeatable.")
+    ] = None,
+) -> None:
+    """Read a database's catalog and write a working workspace."""
+    from trueup.admin.init import init
+
+    choices, warnings = init(folder, postgres, table or [])
+    say_table(
+        ["table", "from", "time", "notes"],
+        [
+            [c.name, c.relation, str(c.declared.get("time", "-")), "; ".join(c.notes)]
+            for c in choices
+            if c.declared
+        ],
+    )
+    for choice in choices:
+        if not choice.declared:
+            say(f"Not taken: {choice.relation}: {choice.notes[0]}")
+    for warning in warnings:
+        log.warning("Before the first sync: %s", warning)
+    say(f"\nWrote {folder / 'trueup.yaml'}. In that folder, run `trueup plan`, then `trueup sync`.")
+
+
+def doctor() -> None:
+    """Run the preflight checks. Each failure comes with its mend."""
+    from trueup.admin.doctor import doctor
+
+    failed = False
+    with open_session() as session:
+        for subject, check in doctor(session):
+            mark = "ok  " if not check.problem else "note" if check.advisory else "FAIL"
+            say(f"{mark}  {subject}: {check.name}" + (f"\n      {check.problem}" if check.problem else ""))
+            failed |= mark == "FAIL"
+    raise typer.Exit(2 if failed else 0)
+
+
+def plan(
+    check: Annotated[bool, typer.Option("--check", help="Write nothing. Exit 1 if there is work.")] = False,
+    allow_destructive: Annotated[
+        bool, typer.Option("--allow-destructive", help="Allow migrations that destroy stored data.")
+    ] = False,
+) -> None:
+    """Compare trueup.yaml, the source and ch_ddl/, and write the next migrations."""
+    from trueup.admin.plan import make_plan
+    from trueup.workspace.folder import Workspace
+
+    workspace = Workspace.find()
+    planned = make_plan(workspace)
+    if not planned.files:
+        say("No changes: ch_ddl/ is up to date.")
+        return
+    if planned.losses and not (check or allow_destructive):
+        raise TrueupError(
+            f"This change would destroy {', and '.join(planned.losses)}. Nothing was written. "
+            "If that is meant, run `trueup plan --allow-destructive`."
+        )
+    if not check:
+        planned.write()
+    for path, text in planned.files.items():
+        verb = ("would remove", "would write") if check else ("removed", "wrote")
+        say(f"{verb[text is not None]} {path.relative_to(workspace.root)}")
+    if check:
+        raise typer.Exit(1)
+    say("Run `trueup sync` to apply this.")
+
+
+def migrate(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the statements, and run none.")] = False,
+) -> None:
+    """Apply the migrations in ch_ddl/."""
+    from trueup.admin.dbt import write_profile
+    from trueup.sync.migrate import migrate, pending
+
+    with open_session() as session:
+        done = pending(session) if dry_run else migrate(session)
+        for each in done.applied:
+            say(
+                f"-- {each.name}\n{each.statement(session.workspace.database)};\n"
+                if dry_run
+                else f"applied {each.name}"
+            )
+        if not dry_run:
+            write_profile(session.workspace)
+    verb = "-- Would apply" if dry_run else "Applied"
+    say(f"{verb} {counted(len(done.applied), 'migration')}; skipped {len(done.skipped)} applied before.")
+
+
+def migrate_first(session: "Session") -> None:
+    from trueup.admin.dbt import write_profile
+    from trueup.sync.migrate import migrate
+
+    done = migrate(session)
+    write_profile(session.workspace)
+    if done.applied:
+        log.info(
+            "Applied %s; skipped %d applied before",
+            counted(len(done.applied), "migration"),
+            len(done.skipped),
+        )
+
+
+def up() -> None:
+    """Start Dagster, whose sensor keeps the tables live, and the dbt docs."""
+    from trueup.admin.services import up
+
+    with open_session() as session:
+        migrate_first(session)
+    for name, address in up(session.workspace).items():
+        say(f"{name}: {address}")
+    say("They run in the background. Stop them with `trueup down`.")
+
+
+def down() -> None:
+    """Stop every process that the workspace started."""
+    from trueup.admin.services import down
+    from trueup.workspace.folder import Workspace
+
+    root = Workspace.locate(Path.cwd()) or Workspace.find().root  # works with a broken trueup.yaml too
+    stopped = down(root / ".trueup")
+    say(f"Stopped {', '.join(stopped)}." if stopped else "Nothing was running.")
+    if stopped and "Postgres" not in stopped:
+        log.info(
+            "The source keeps WAL for Trueup's slot until the next sync. To leave for good: `trueup detach`."
+        )
+
+
+def detach() -> None:
+    """Remove the slot and the publication from the source. ClickHouse keeps its data."""
+    from trueup.sync.runs import detach_source
+
+    with open_session() as session:
+        for name in session.workspace.declaration.sources:
+            removed = detach_source(session, name)
+            say(
+                f"{name}: removed {' and '.join(removed)}."
+                if removed
+                else f"{name}: nothing of ours is there."
+            )
+
+
+def demo(
+    once: Annotated[
+        bool, typer.Option("--once", help="Build everything, run every check, stop and exit.")
+    ] = False,
+) -> None:
+    """Run the demo, on a local Postgres with generated traffic."""
+    from trueup.demo import run
+
+    if once:
+        green = run.once()
+        say(
+            "Every asset was built and every check passed."
+            if green
+            else "An asset or a check failed. See above."
+        )
+        raise typer.Exit(0 if green else 1)
+    for name, address in run.live().items():
+        say(f"{name}: {address}")
+    say(f'Watch the numbers move: trueup sql "{run.QUESTION}"\nProve them: trueup verify\nStop: trueup down')

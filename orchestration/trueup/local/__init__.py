@@ -1,0 +1,1 @@
+"""Processes on this machine: the embedded ClickHouse engine and a local Postgres."""

@@ -1,0 +1,56 @@
+"""Starts the embedded ClickHouse engine on demand."""
+
+import secrets
+import sys
+from base64 import b64encode
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from filelock import FileLock
+
+from trueup.local.processes import LOOPBACK, Service, free_port, write_private
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a ClickHouse HTTP interface is, embedded or not."""
+
+    host: str
+    port: int
+    user: str
+    password: str = field(repr=False)
+    secure: bool = False
+    ca_cert: str | None = None
+
+
+def service(state: Path) -> Service:
+    return Service(state, "clickhouse")
+
+
+def ensure_running(state: Path) -> Endpoint:
+    engine = service(state)
+    folder = state / "clickhouse"
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with FileLock(folder / "start.lock"):
+        password_file = folder / "password"
+        if not password_file.exists():
+            write_private(password_file, secrets.token_urlsafe(24))
+        if not engine.process():
+            port = free_port(engine.port)
+            engine.start([sys.executable, "-m", "trueup.local.engine_server", folder, str(port)], port=port)
+        endpoint = Endpoint(LOOPBACK, engine.port, "default", password_file.read_text())
+        engine.wait_until(lambda: _answers(endpoint))
+    return endpoint
+
+
+def _answers(endpoint: Endpoint) -> bool:
+    credentials = b64encode(f"{endpoint.user}:{endpoint.password}".encode()).decode()
+    connection = HTTPConnection(endpoint.host, endpoint.port, timeout=10)
+    try:
+        connection.request("POST", "/", "SELECT 1", {"Authorization": f"Basic {credentials}"})
+        return connection.getresponse().read() == b"1\n"
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()

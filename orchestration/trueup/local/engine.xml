@@ -1,0 +1,19 @@
+<clickhouse>
+    <timezone>UTC</timezone>
+    <background_pool_size>4</background_pool_size>
+    <background_schedule_pool_size>8</background_schedule_pool_size>
+    <mark_cache_size>268435456</mark_cache_size>
+    <database_atomic_delay_before_drop_table_sec>0</database_atomic_delay_before_drop_table_sec>
+    <merge_tree>
+        <!-- There is no replica, so an insert must be on disk before the slot moves past it. -->
+        <fsync_after_insert>1</fsync_after_insert>
+        <fsync_part_directory>1</fsync_part_directory>
+        <!-- Merged parts are synced too, which lets the many small parts of a stream go early. -->
+        <min_rows_to_fsync_after_merge>1</min_rows_to_fsync_after_merge>
+        <old_parts_lifetime>10</old_parts_lifetime>
+        <!-- The defaults assume a pool of 16 threads. -->
+        <number_of_free_entries_in_pool_to_execute_mutation>2</number_of_free_entries_in_pool_to_execute_mutation>
+        <number_of_free_entries_in_pool_to_lower_max_size_of_merge>2</number_of_free_entries_in_pool_to_lower_max_size_of_merge>
+        <number_of_free_entries_in_pool_to_execute_optimize_entire_partition>2</number_of_free_entries_in_pool_to_execute_optimize_entire_partition>
+    </merge_tree>
+</clickhouse>

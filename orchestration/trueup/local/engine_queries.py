@@ -1,0 +1,101 @@
+"""Runs one request of ClickHouse's HTTP interface on chDB."""
+
+import re
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import chdb
+
+from trueup.quoting import ch_name, ch_text
+
+_SESSION_SECONDS = 600
+_INSERT_WITH_DATA = re.compile(rb"\s*(INSERT\s+INTO\s.{1,262144}?)\sFORMAT\s+(\w+)[ \t]*\r?\n", re.I | re.S)
+_NOT_SETTINGS = frozenset({
+    "buffer_size", "client_protocol_version", "compress", "database", "decompress", "default_format",
+    "password", "query", "query_id", "quota_key", "session_check", "session_id", "session_timeout",
+    "user", "wait_end_of_query",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Answer:
+    body: bytes
+    summary: dict[str, int]
+
+
+class Engine:
+    def __init__(self, folder: Path) -> None:
+        self._address = f"{folder / 'data'}?config-file={Path(__file__).with_name('engine.xml')}"
+        self._uploads = folder / "uploads"
+        shutil.rmtree(self._uploads, ignore_errors=True)
+        self._uploads.mkdir()
+        self._first = chdb.connect(self._address)  # the engine runs while any connection is open
+        self._sessions: dict[str, tuple[Any, float]] = {}
+        self._lock = threading.Lock()
+
+    def run(self, request: bytes, parameters: Mapping[str, str], tables: Mapping[str, memoryview]) -> Answer:
+        """`request` is a statement, followed by its data if it is an INSERT. `tables` is external data."""
+        described = {f"{name}_{part}" for name in tables for part in ("format", "structure")}
+        values = {name[6:]: value for name, value in parameters.items() if name.startswith("param_")}
+        settings = {
+            name: value
+            for name, value in parameters.items()
+            if name not in _NOT_SETTINGS and name not in described and not name.startswith("param_")
+        }
+        with self._connection(parameters.get("session_id")) as connection, ExitStack() as undo:
+            if parameters.get("database"):
+                connection.query(f"USE {ch_name(parameters['database'])}")
+            if settings:
+                connection.query(
+                    "SET " + ", ".join(f"{ch_name(k)} = {ch_text(v)}" for k, v in settings.items())
+                )
+                if "session_id" in parameters:
+                    undo.callback(
+                        connection.query, "SET " + ", ".join(f"{ch_name(k)} = DEFAULT" for k in settings)
+                    )
+            for name, data in tables.items():
+                file = undo.enter_context(tempfile.NamedTemporaryFile(dir=self._uploads, buffering=0))
+                file.write(data)
+                format_name = ch_text(parameters.get(f"{name}_format", "TabSeparated"))
+                connection.query(
+                    f"CREATE TEMPORARY TABLE {ch_name(name)} ({parameters.get(f'{name}_structure')}) "
+                    f"ENGINE = File({format_name}, {ch_text(file.name)})"
+                )
+                undo.callback(connection.query, f"DROP TEMPORARY TABLE {ch_name(name)}")
+            if (insert := _INSERT_WITH_DATA.match(request)) and insert.end() < len(request):
+                with connection.send_insert(insert[1].decode(), insert[2].decode()) as inserter:
+                    inserter.append(request[insert.end() :])
+                    return Answer(b"", {"written_rows": inserter.finish().rows_written})
+            format_name = parameters.get("default_format", "TabSeparated")
+            result = connection.query(request.decode(), format_name, params=values)
+            summary = {
+                "read_rows": result.storage_rows_read(),
+                "read_bytes": result.storage_bytes_read(),
+                "written_rows": result.rows_written(),
+            }
+            return Answer(result.bytes(), summary)
+
+    @contextmanager
+    def _connection(self, session_id: str | None) -> Iterator[Any]:
+        if session_id is None:
+            with closing(chdb.connect(self._address)) as connection:
+                yield connection
+            return
+        with self._lock:
+            for name, (idle, since) in list(self._sessions.items()):
+                if time.monotonic() - since > _SESSION_SECONDS:
+                    del self._sessions[name]
+                    idle.close()
+            connection, _ = self._sessions.pop(session_id, None) or (chdb.connect(self._address), 0)
+        try:
+            yield connection
+        finally:
+            with self._lock:
+                self._sessions[session_id] = (connection, time.monotonic())

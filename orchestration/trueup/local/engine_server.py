@@ -1,0 +1,127 @@
+"""Serves chDB over ClickHouse's HTTP interface, so that every client connects as to a server.
+
+Run as `python -m trueup.local.engine_server FOLDER PORT`.
+"""
+
+import hmac
+import json
+import re
+import sys
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import pyarrow as pa
+
+from trueup.local.engine_queries import Engine
+from trueup.local.processes import LOOPBACK
+
+_LONGEST_REQUEST_LINE = 1 << 20  # as ClickHouse's own http_max_uri_size
+_DENIED = "Code: 516. DB::Exception: Authentication failed: password is incorrect. (AUTHENTICATION_FAILED)"
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, folder: Path, port: int) -> None:
+        self.engine = Engine(folder)
+        self.password = (folder / "password").read_text()
+        super().__init__((LOOPBACK, port), Handler)
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle_one_request(self) -> None:
+        """As the base class, which allows too short a line for a wide table's query."""
+        self.close_connection = True
+        with suppress(ConnectionError):
+            self.raw_requestline = self.rfile.readline(_LONGEST_REQUEST_LINE)
+            if self.raw_requestline and self.parse_request():
+                self._answer()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Request lines hold users' SQL, so none is logged."""
+
+    def _answer(self) -> None:
+        parameters = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
+        if not self._authenticated(parameters):
+            self.close_connection = True
+            self._send(403, _DENIED.encode(), {"X-ClickHouse-Exception-Code": "516"})
+            return
+        body = self._body()
+        try:
+            tables = {}
+            if boundary := self.headers.get_boundary():
+                for name, is_file, content in _form_parts(body, boundary):
+                    if is_file:
+                        tables[name] = content
+                    else:
+                        parameters[name] = bytes(content).decode()
+                body = b""
+            elif encoding := self.headers["Content-Encoding"]:
+                body = pa.input_stream(pa.py_buffer(body), compression=encoding).read()
+            request = f"{parameters['query']}\n".encode() + body if "query" in parameters else body
+            answer = self.server.engine.run(request, parameters, tables)
+        except Exception as error:  # whatever went wrong, it is the client's to hear
+            code = re.search(r"Code: (\d+)", str(error))
+            self._send(500, str(error).encode(), {"X-ClickHouse-Exception-Code": code[1] if code else "1002"})
+        else:
+            summary = json.dumps({name: str(value) for name, value in answer.summary.items()})
+            self._send(200, answer.body, {"X-ClickHouse-Summary": summary})
+
+    def _authenticated(self, parameters: Mapping[str, str]) -> bool:
+        password = self.server.password
+        basic = "Basic " + b64encode(f"default:{password}".encode()).decode()
+        offers = (
+            (self.headers["Authorization"], basic),
+            (self.headers["X-ClickHouse-Key"], password),
+            (parameters.get("password"), password),
+        )
+        return any(given and hmac.compare_digest(given.encode(), due.encode()) for given, due in offers)
+
+    def _body(self) -> bytes:
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self._exactly(int(self.headers["Content-Length"] or 0))
+        chunks = []
+        while size := int(self.rfile.readline().strip() or b"-1", 16):
+            chunks.append(self._exactly(size))
+            self.rfile.readline()
+        self.rfile.readline()
+        return b"".join(chunks)
+
+    def _exactly(self, size: int) -> bytes:
+        data = self.rfile.read(max(size, 0))
+        if len(data) != size:
+            raise ConnectionAbortedError("half a request must not run")
+        return data
+
+    def _send(self, status: int, body: bytes, headers: Mapping[str, str]) -> None:
+        self.send_response(status)
+        for name, value in {**headers, "X-ClickHouse-Timezone": "UTC"}.items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def _form_parts(body: bytes, boundary: str) -> Iterator[tuple[str, bool, memoryview]]:
+    """Each part's name, whether it is a file, and its content, which may be large and is not copied."""
+    mark = b"\r\n--" + boundary.encode()
+    start = 0
+    while (end := body.find(mark, start)) >= 0:
+        content = body.index(b"\r\n\r\n", start) + 4
+        headers = body[start:content].decode()
+        name = re.findall(r'; name="([^"]*)"', headers)[0]
+        yield name, "; filename=" in headers, memoryview(body)[content:end]
+        start = end + len(mark)
+
+
+if __name__ == "__main__":
+    Server(Path(sys.argv[1]), int(sys.argv[2])).serve_forever()

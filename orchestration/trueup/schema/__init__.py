@@ -1,0 +1,1 @@
+"""Types, table layouts, DDL and migration files. Nothing here opens a connection."""

@@ -1,0 +1,101 @@
+"""The CREATE statements behind a table. Each names its database by the migrations' placeholder."""
+
+from trueup.quoting import ch_name, ch_names
+from trueup.schema.expressions import day_of, ttl, unexpired
+from trueup.schema.layout import QUIET_BIT, Layout
+from trueup.schema.rollups import RollupSql
+from trueup.schema.summaries import Summary
+from trueup.schema.types import INTEGERS, TIMES, Column
+
+DATABASE = "${database}"
+
+
+def named(name: str) -> str:
+    return f"{DATABASE}.{ch_name(name)}"
+
+
+def column_definition(column: Column, *, leads_order: bool = False) -> str:
+    rises = not column.array and (column.kind in TIMES or (leads_order and column.kind in INTEGERS))
+    return f"{ch_name(column.name)} {column.stored_type} CODEC({'Delta, ' * rises}ZSTD(1))"
+
+
+def raw_ttl(layout: Layout) -> str | None:
+    return ttl(layout.time, layout.retention_days) if layout.time and layout.retention_days else None
+
+
+def summary_ttl(summary: Summary) -> str | None:
+    return ttl(summary.time.name, summary.retention_days) if summary.time and summary.retention_days else None
+
+
+def raw_table(layout: Layout) -> str:
+    columns = [column_definition(c, leads_order=c.name in layout.order_by) for c in layout.columns]
+    columns += ["_sign Int8 CODEC(ZSTD(1))", "_version UInt64 CODEC(ZSTD(1))"]
+    day = day_of(layout.time)
+    return _table(
+        layout.raw,
+        columns,
+        engine="VersionedCollapsingMergeTree(_sign, _version)",
+        partition={"day": day, "month": f"toYYYYMM({day})", "none": None}[layout.partition_by],
+        order=ch_names(layout.order_by),
+        expiry=raw_ttl(layout),
+    )
+
+
+def table_view(layout: Layout) -> str:
+    # FINAL alone would show a stray cancel row.
+    condition = "_sign = 1"
+    if layout.time and layout.retention_days:
+        condition += f"\n    AND ({unexpired(layout.column(layout.time), layout.retention_days)})"
+    return (
+        f"CREATE OR REPLACE VIEW {named(layout.name)} AS\nSELECT\n    "
+        + ",\n    ".join(map(ch_name, layout.names))
+        + f"\nFROM {named(layout.raw)} FINAL\nWHERE {condition}\n"
+        "SETTINGS do_not_merge_across_partitions_select_final = 1"
+    )
+
+
+def summary_table(summary: Summary) -> str:
+    columns = [column_definition(group, leads_order=group == summary.groups[0]) for group in summary.groups]
+    columns += [f"{each.name} {each.type} CODEC(ZSTD(1))" for each in summary.sums]
+    return _table(
+        summary.table,
+        columns,
+        engine="SummingMergeTree",
+        partition=None,
+        order=summary.group_names,
+        expiry=summary_ttl(summary),
+        granularity=8192 if summary.is_rollup else 1024,
+    )
+
+
+def summary_feed(layout: Layout, summary: Summary) -> str:
+    counted = f"_sign < 0 OR NOT bitTest(_version, {QUIET_BIT})" if summary.is_rollup else None
+    return (
+        f"CREATE MATERIALIZED VIEW IF NOT EXISTS {named(summary.feed)}\nTO {named(summary.table)} AS\n"
+        + summary.select(named(layout.raw), counted)
+    )
+
+
+def rollup_view(layout: Layout, name: str) -> str:
+    return f"CREATE OR REPLACE VIEW {named(name)} AS\n{RollupSql(layout, name).view(DATABASE)}"
+
+
+def _table(
+    name: str,
+    columns: list[str],
+    *,
+    engine: str,
+    partition: str | None,
+    order: str,
+    expiry: str | None,
+    granularity: int = 8192,
+) -> str:
+    clauses = [
+        f"CREATE TABLE IF NOT EXISTS {named(name)}\n(\n    " + ",\n    ".join(columns) + "\n)",
+        f"ENGINE = {engine}",
+        partition and f"PARTITION BY {partition}",
+        f"ORDER BY ({order})" if order else "ORDER BY tuple()",
+        expiry and f"TTL {expiry}",
+        f"SETTINGS allow_nullable_key = 1, index_granularity = {granularity}",
+    ]
+    return "\n".join(clause for clause in clauses if clause)

@@ -1,0 +1,81 @@
+"""A table as `plan` resolved it: the declaration joined with the source's catalog."""
+
+import hashlib
+from datetime import date, timedelta
+from functools import cached_property
+
+from pydantic import BaseModel, ConfigDict
+
+from trueup.days import days_ago
+from trueup.schema.types import Column
+from trueup.workspace.declaration import Capture, Partitioning, Rollup
+
+GRACE_DAYS = 3
+"""How long an expired day stays on disk, so that the TTL never races a write, a repair or a seal."""
+
+QUIET_BIT = 61
+"""Set in the `_version` of rows that refill an expired day. Rollups have counted those already."""
+
+
+class Layout(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    source: str
+    relation: str
+    """The table as Postgres spells it, or an extract's query in parentheses."""
+    extract: str | None = None
+    capture: Capture
+    cursor: str | None = None
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+    time: str | None = None
+    time_indexed: bool = False
+    tenant: str | None = None
+    order_by: tuple[str, ...] = ()
+    partition_by: Partitioning = "none"
+    retention_days: int | None = None
+    source_retention_days: int | None = None
+    lookups: tuple[str, ...] = ()
+    rollups: dict[str, Rollup] = {}
+    comment: str = ""
+    declared: str
+    """The fingerprint of the declaration that this was resolved from."""
+
+    @property
+    def raw(self) -> str:
+        return f"{self.name}_raw"
+
+    @property
+    def streamed(self) -> bool:
+        return self.capture == "cdc"
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def key_columns(self) -> list[Column]:
+        return [self.column(name) for name in self.key]
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    @cached_property
+    def shape(self) -> str:
+        """Changes when stored rows may no longer be what the source would give."""
+        columns = [(column.name, column.kind, column.plain_type) for column in self.columns]
+        described = repr((self.source, self.relation, self.capture, self.cursor, columns))
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    def first_live_day(self) -> date:
+        return days_ago(self.retention_days) if self.retention_days else date.min
+
+    def first_day_on_disk(self) -> date:
+        """The first day that the TTL cannot have touched, even if midnight passes meanwhile."""
+        return days_ago(self.retention_days + GRACE_DAYS - 1) if self.retention_days else date.min
+
+    def first_unpruned_day(self) -> date:
+        """The first day that the source is sure to hold whole."""
+        pruned = self.source_retention_days
+        return days_ago(pruned) + timedelta(1) if pruned else date.min

@@ -1,0 +1,40 @@
+"""Telling which Arrow rows are the same, exactly: NULL equals NULL, and floats compare by their bits."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Indexes = NDArray[np.int64]
+
+
+def group_ids(rows: pa.Table) -> Indexes:
+    """A number for each row, from 0 up, shared by equal rows only."""
+    ids = np.zeros(rows.num_rows, np.int64)
+    if rows.num_rows:
+        names = [str(n) for n in range(rows.num_columns)]
+        table = pa.table([*map(_hashable, rows.columns), np.arange(rows.num_rows)], names=[*names, "row"])
+        members = table.group_by(names, use_threads=False).aggregate([("row", "list")])["row_list"]
+        members = members.combine_chunks()
+        ids[members.flatten().to_numpy()] = pc.list_parent_indices(members).to_numpy()
+    return ids
+
+
+def positions(needles: pa.Table, haystack: pa.Table) -> Indexes:
+    """For each needle, where an equal row is in the haystack, or -1."""
+    ids = group_ids(pa.concat_tables([needles, haystack]))
+    where = np.full(len(ids), -1)
+    where[ids[needles.num_rows :]] = np.arange(haystack.num_rows)
+    return where[ids[: needles.num_rows]]
+
+
+def _hashable(column: pa.ChunkedArray) -> pa.Array:
+    """Arrow cannot group by a list, so each becomes the bytes of its elements' ids."""
+    values = column.combine_chunks()
+    if not pa.types.is_list(values.type):
+        return values
+    elements = group_ids(pa.table([values.flatten()], names=["element"]))
+    offsets = np.concatenate([[0], np.cumsum(values.value_lengths().to_numpy())]) * elements.itemsize
+    return pa.Array.from_buffers(
+        pa.large_binary(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(elements)]
+    )

@@ -1,0 +1,118 @@
+"""How each Postgres type is stored."""
+
+import re
+from typing import Literal
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+Kind = Literal[
+    "int16", "int32", "int64", "float32", "float64", "bool", "uuid", "date", "timestamp", "timestamptz",
+    "decimal", "bytes", "text",
+]  # fmt: skip
+
+INTEGERS = ("int16", "int32", "int64")
+FLOATS = ("float32", "float64")
+TIMES = ("date", "timestamp", "timestamptz")
+MOST_DIGITS = 76
+_FREE_NUMERIC_SCALE = 30
+
+_KINDS: dict[str, Kind] = {
+    "smallint": "int16",
+    "integer": "int32",
+    "bigint": "int64",
+    "oid": "int64",
+    "real": "float32",
+    "double precision": "float64",
+    "boolean": "bool",
+    "uuid": "uuid",
+    "date": "date",
+    "timestamp without time zone": "timestamp",
+    "timestamp with time zone": "timestamptz",
+    "bytea": "bytes",
+}
+_STORED: dict[Kind, tuple[str, pa.DataType]] = {
+    "int16": ("Int16", pa.int16()),
+    "int32": ("Int32", pa.int32()),
+    "int64": ("Int64", pa.int64()),
+    "float32": ("Float32", pa.float32()),
+    "float64": ("Float64", pa.float64()),
+    "bool": ("Bool", pa.bool_()),
+    "uuid": ("UUID", pa.string()),
+    "date": ("Date32", pa.date32()),
+    "timestamp": ("DateTime64(6, 'UTC')", pa.timestamp("us", "UTC")),
+    "timestamptz": ("DateTime64(6, 'UTC')", pa.timestamp("us", "UTC")),
+    "bytes": ("String", pa.binary()),
+    "text": ("String", pa.string()),
+}
+
+
+class Column(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    source_type: str
+    kind: Kind
+    precision: int = 0
+    scale: int = 0
+    array: bool = False
+    nullable: bool = False
+    generated: bool = False
+    few_values: bool = False
+    comment: str = ""
+
+    @property
+    def element_type(self) -> str:
+        return f"Decimal({self.precision}, {self.scale})" if self.kind == "decimal" else _STORED[self.kind][0]
+
+    @property
+    def plain_type(self) -> str:
+        """The ClickHouse type, without any choice of encoding."""
+        if self.array:
+            return f"Array(Nullable({self.element_type}))"
+        return f"Nullable({self.element_type})" if self.nullable else self.element_type
+
+    @property
+    def stored_type(self) -> str:
+        return f"LowCardinality({self.plain_type})" if self.few_values else self.plain_type
+
+    @property
+    def arrow_element(self) -> pa.DataType:
+        if self.kind != "decimal":
+            return _STORED[self.kind][1]
+        return (pa.decimal128 if self.precision <= 38 else pa.decimal256)(self.precision, self.scale)
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        return pa.list_(self.arrow_element) if self.array else self.arrow_element
+
+    def overridden(self, override: str) -> "Column":
+        """This column under a `types:` entry. Raises ValueError."""
+        if override == "text":
+            return self.model_copy(update={"kind": "text", "array": False, "precision": 0, "scale": 0})
+        match = re.fullmatch(r"(?:numeric|decimal) *\( *(\d+) *, *(\d+) *\)", override)
+        if not match or not int(match[2]) <= int(match[1]) <= MOST_DIGITS or not int(match[1]):
+            raise ValueError(f"write text, or numeric(p,s) with s <= p <= {MOST_DIGITS}")
+        if not self.source_type.startswith("numeric") and self.kind not in (*INTEGERS, "decimal"):
+            raise ValueError(f"a {self.source_type} column can only be overridden with text")
+        return self.model_copy(update={"kind": "decimal", "precision": int(match[1]), "scale": int(match[2])})
+
+
+def column_of(name: str, base_type: str, *, nullable: bool) -> Column:
+    """`base_type` is `format_type`'s spelling, with domains already replaced by what they are over."""
+    element = base_type.removesuffix("[]")
+    kind = _KINDS.get(re.sub(r"\(\d+\)", "", element), "text")
+    precision = scale = 0
+    if numeric := re.fullmatch(r"numeric(?:\((\d+),(-?\d+)\))?", element):
+        precision, scale = map(int, numeric.groups()) if numeric[1] else (MOST_DIGITS, _FREE_NUMERIC_SCALE)
+        precision, scale = max(precision - min(scale, 0), scale), max(scale, 0)
+        kind, precision, scale = ("decimal", precision, scale) if precision <= MOST_DIGITS else ("text", 0, 0)
+    return Column(
+        name=name,
+        source_type=base_type,
+        kind=kind,
+        precision=precision,
+        scale=scale,
+        array=element != base_type and element != "box",  # box[] alone separates elements with ';'
+        nullable=nullable,
+    )

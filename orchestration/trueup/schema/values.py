@@ -1,0 +1,191 @@
+"""The one path from Postgres's text to stored values, for loads, the stream and checks alike.
+
+Whole columns are converted in Arrow. Values are looked at one by one only when a column fails.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trueup.errors import TrueupError
+from trueup.schema.types import TIMES, Column
+
+Mask = NDArray[np.bool_]
+
+MOST_REJECTED = 50_000
+_ENDS = {
+    "date": ("0001-01-01", "9999-12-31"),
+    "timestamp": ("0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"),
+    "timestamptz": ("0001-01-01 00:00:00+00", "9999-12-31 23:59:59.999999+00"),
+}
+_ELEMENT = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,]+)', re.S)
+
+
+@dataclass(frozen=True)
+class Unfit:
+    """A value that cannot be stored unchanged."""
+
+    row: int
+    column: Column
+
+
+@dataclass(frozen=True)
+class Converted:
+    rows: pa.Table
+    """As many rows as were given, with NULL where a value is unfit."""
+    unfit: list[Unfit]
+
+    @property
+    def fits(self) -> Mask:
+        mask = np.ones(self.rows.num_rows, bool)
+        mask[[unfit.row for unfit in self.unfit]] = False
+        return mask
+
+    @property
+    def fit_rows(self) -> pa.Table:
+        return self.rows.filter(self.fits) if self.unfit else self.rows
+
+
+def too_many_unfit(column: str) -> TrueupError:
+    return TrueupError(
+        f"More than {MOST_REJECTED:,} rows have values that do not fit, in column {column!r}. Run "
+        f"`trueup plan` if its type changed, or keep it as text with `types: {{{column}: text}}`."
+    )
+
+
+def convert(
+    texts: pa.Table, columns: Sequence[Column], absent: Mapping[str, Mask] | None = None
+) -> Converted:
+    """`absent` marks NULLs that only stand in for values that the caller will fill in."""
+    arrays, unfit = [], dict[int, Unfit]()
+    for column in columns:
+        text = texts[column.name].combine_chunks()
+        bad: list[int] = []
+        try:
+            values = _parsed(text, column)
+        except ValueError:
+            bad = _unfit_positions(text, column)
+            keep = np.ones(len(text), bool)
+            keep[bad] = False
+            values = _parsed(pc.if_else(keep, text, None), column)
+        if text.null_count and not column.nullable and not column.array:
+            missing = text.is_null().to_numpy(zero_copy_only=False)
+            if absent and column.name in absent:
+                missing = missing & ~absent[column.name]
+            bad += np.flatnonzero(missing).tolist()
+        if len(bad) > MOST_REJECTED:
+            raise too_many_unfit(column.name)
+        unfit |= {row: Unfit(row, column) for row in bad if row not in unfit}
+        arrays.append(values)
+    return Converted(pa.table(arrays, names=[column.name for column in columns]), list(unfit.values()))
+
+
+def key_texts(keys: pa.Table, columns: Sequence[Column]) -> pa.Table:
+    """Stored keys as text that Postgres reads. A time at the type's end is given in both its spellings."""
+    texts = pa.table({column.name: _spelled(keys[column.name], column) for column in columns})
+    for at, column in enumerate(columns):
+        if column.kind in TIMES:
+            ends = [date.min, date.max]
+            if column.kind != "date":
+                ends = [end.replace(tzinfo=UTC) for end in (datetime.min, datetime.max)]  # noqa: DTZ901
+            spelled = _spelled(pa.array(ends, column.arrow_type), column)
+            for end, infinite in zip(spelled, ("-infinity", "infinity"), strict=True):
+                twins = texts.filter(pc.equal(texts[at], end))
+                twins = twins.set_column(at, column.name, pa.repeat(infinite, twins.num_rows))
+                texts = pa.concat_tables([texts, twins])
+    return texts
+
+
+def _spelled(values: pa.Array, column: Column) -> pa.Array:
+    if column.kind == "bytes":
+        return pa.array([None if v is None else f"\\x{v.hex()}" for v in values.to_pylist()], pa.string())
+    if column.kind == "bool":
+        return pc.if_else(values, "t", "f")
+    if column.kind in ("timestamp", "timestamptz"):
+        text = values.cast(pa.timestamp("us")).cast(pa.string())
+        return pc.binary_join_element_wise(text, "+00", "") if column.kind == "timestamptz" else text
+    if column.kind == "decimal":
+        return pa.array([None if v is None else f"{v:f}" for v in values.to_pylist()], pa.string())
+    return values.cast(pa.string())
+
+
+def _unfit_positions(text: pa.Array, column: Column, offset: int = 0) -> list[int]:
+    """Bisect, so that the parser itself stays the only judge of what fits."""
+    try:
+        _parsed(text, column)
+    except ValueError:
+        if len(text) == 1:
+            return [offset]
+        half = len(text) // 2
+        found = _unfit_positions(text[:half], column, offset)
+        if len(found) > MOST_REJECTED:
+            return found
+        return found + _unfit_positions(text[half:], column, offset + half)
+    return []
+
+
+def _parsed(text: pa.Array, column: Column) -> pa.Array:
+    if not column.array:
+        return _scalars(text, column)
+    lists = _lists(text.fill_null("{}"))
+    return pa.ListArray.from_arrays(lists.offsets, _scalars(lists.values, column))
+
+
+def _scalars(text: pa.Array, column: Column) -> pa.Array:
+    if column.kind == "bool":
+        if pc.all(pc.is_in(text.drop_null(), pa.array(["t", "f"]))).as_py() is False:
+            raise ValueError("not a boolean")
+        return pc.equal(text, "t")
+    if column.kind == "bytes":
+        return pa.array([None if v is None else bytes.fromhex(v[2:]) for v in text.to_pylist()], pa.binary())
+    if column.kind in TIMES:
+        try:
+            return _times(text, column)
+        except ValueError:
+            first, last = _ENDS[column.kind]
+            text = pc.if_else(pc.equal(text, "infinity"), last, text)
+            return _times(pc.if_else(pc.equal(text, "-infinity"), first, text), column)
+    if column.kind == "decimal" and (pc.max(pc.binary_length(text)).as_py() or 0) + column.scale > 38:
+        text = _checked_digits(text, column)
+    return text.cast(column.arrow_element)
+
+
+def _times(text: pa.Array, column: Column) -> pa.Array:
+    if column.kind == "timestamp":
+        text = text.cast(pa.timestamp("us"))
+    return text.cast(column.arrow_element)
+
+
+def _checked_digits(text: pa.Array, column: Column) -> pa.Array:
+    """Arrow can overflow unnoticed on a long number, so its digits are counted first."""
+    text = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    shape = rf"^-?(0|\d{{0,{column.precision - column.scale}}})(\.\d{{0,{column.scale}}})?$"
+    if pc.all(pc.match_substring_regex(text, shape)).as_py() is False:
+        raise ValueError("too many digits")
+    return text
+
+
+def _lists(text: pa.Array) -> pa.Array:
+    """Array literals as lists of their elements' text."""
+    if pc.all(pc.match_substring_regex(text, r'^\{[^"{]*\}$')).as_py() is False:
+        return pa.array([_elements(literal) for literal in text.to_pylist()], pa.list_(pa.string()))
+    inner = pc.utf8_slice_codeunits(text, 1, -1)
+    lists = pc.split_pattern(pc.if_else(pc.equal(inner, ""), None, inner), ",")
+    return pa.ListArray.from_arrays(
+        lists.offsets, pc.if_else(pc.equal(lists.values, "NULL"), None, lists.values)
+    )
+
+
+def _elements(literal: str) -> list[str | None]:
+    if not literal.startswith("{") or literal.startswith("{{"):
+        raise ValueError("not an array of one dimension that starts at 1")
+    return [
+        re.sub(r"\\(.)", r"\1", quoted, flags=re.S) if not bare else None if bare == "NULL" else bare
+        for quoted, bare in _ELEMENT.findall(literal[1:-1])
+    ]

@@ -1,0 +1,1 @@
+"""Where rows come from. Every kind of source yields the same Arrow batches of changes."""

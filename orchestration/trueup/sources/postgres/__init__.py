@@ -1,0 +1,1 @@
+"""Postgres as a source: its catalog, COPY and the logical replication stream."""

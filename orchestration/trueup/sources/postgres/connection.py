@@ -1,0 +1,187 @@
+"""A connection to a source: read-only unless asked, with its text output pinned and errors explained."""
+
+import hashlib
+import select
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg import errors, pq
+from psycopg.conninfo import conninfo_to_dict
+
+from trueup.errors import TransientError, TrueupError
+
+APPLICATION_NAME = "trueup"
+
+_SETTINGS = {
+    # One spelling for each value, whatever the server's or the role's defaults are.
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "postgres",
+    "bytea_output": "hex",
+    "extra_float_digits": "3",
+    "standard_conforming_strings": "on",
+    # An error, where a policy would otherwise hide rows.
+    "row_security": "off",
+    "default_transaction_read_only": "on",
+    "synchronous_commit": "local",
+    "statement_timeout": "0",
+    "lock_timeout": "0",
+    "transaction_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "idle_session_timeout": "0",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    # A batch may take long to write. Keepalives, not silence, tell the server that this host is gone.
+    "wal_sender_timeout": "0",
+    "tcp_keepalives_idle": "30",
+    "tcp_keepalives_interval": "10",
+    "tcp_keepalives_count": "3",
+}
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+_LASTING = {
+    "password": "Correct the user and password in the source's URL.",
+    "does not exist": "Correct the database or user name in the source's URL.",
+    "pg_hba.conf": "Allow this host and user in pg_hba.conf.",
+    "permission denied": "Run `trueup doctor` for the grant that is missing.",
+    "replication role": "Run `trueup doctor` for the grant that is missing.",
+    "certificate": "Check sslmode and sslrootcert in the source's URL.",
+}
+
+
+class Connection:
+    def __init__(self, url: str, *, replication: bool = False) -> None:
+        try:
+            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+        except psycopg.Error:  # its message quotes the URL, password and all
+            options = {"host": "@"}
+        if "@" in options.get("host", "") or not str(options.get("port", 1)).replace(",", "").isdigit():
+            raise TrueupError(
+                "The source's URL is not a Postgres URL. Write postgresql://user:password@host:port/database, "
+                "with special characters percent-encoded."
+            )
+        self._where = f"Postgres at {options.get('host', 'localhost')}:{options.get('port', 5432)}"
+        options |= {"application_name": APPLICATION_NAME, "client_encoding": "UTF8"}
+        if replication:
+            options["replication"] = "database"
+        try:
+            self._connection = psycopg.connect(
+                autocommit=True, cursor_factory=psycopg.ClientCursor, **options
+            )
+        except psycopg.Error as error:
+            said = str(error).splitlines()[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+            if mend := next((mend for cause, mend in _LASTING.items() if cause in said), None):
+                raise TrueupError(f"{self._where} refused the connection: {said}. {mend}") from None
+            raise TransientError(
+                f"Cannot reach {self._where}: {said}. Check that it runs, and the source's host and port."
+            ) from None
+        self.version = self._connection.info.server_version // 10_000
+        self.rows(
+            "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS s (name, value) "
+            "WHERE current_setting(name, true) IS NOT NULL",
+            [list(_SETTINGS), list(_SETTINGS.values())],
+        )
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def cancel(self) -> None:
+        with suppress(psycopg.Error):
+            self._connection.cancel_safe(timeout=5)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            said = error.diag.message_primary or str(error).strip().splitlines()[0]
+            code = error.sqlstate or ""
+            if (not code and isinstance(error, psycopg.OperationalError)) or code[:2] in ("08", "57"):
+                raise TransientError(f"Lost the connection to {self._where}: {said}") from None
+            if code[:2] == "40" or isinstance(error, errors.ObjectInUse | errors.LockNotAvailable):
+                raise TransientError(f"{self._where} is busy: {said}") from None
+            hint = f" {error.diag.message_hint}" if error.diag.message_hint else ""
+            raise TrueupError(f"Postgres said: {said}.{hint}") from None
+
+    def rows(
+        self, sql: str, parameters: Sequence[Any] | dict[str, Any] | None = None
+    ) -> list[tuple[Any, ...]]:
+        with self.explained():
+            cursor = self._connection.execute(sql, parameters)
+            return cursor.fetchall() if cursor.description else []
+
+    def value(self, sql: str, parameters: Sequence[Any] | None = None) -> Any:
+        found = self.rows(sql, parameters)
+        return found[0][0] if found else None
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """The only way to change anything at the source."""
+        with self.explained(), self._connection.transaction():
+            self.rows("SET TRANSACTION READ WRITE; SET LOCAL lock_timeout = '20s'")
+            yield
+
+    @contextmanager
+    def briefly(self, seconds: int) -> Iterator[None]:
+        """A query that takes longer raises a `TransientError`."""
+        with self.explained(), self._connection.transaction():
+            self.rows(f"SET LOCAL statement_timeout = '{seconds}s'")
+            yield
+
+    def result_types(self, query: str) -> list[tuple[str, int, int]]:
+        """The name, type and type modifier of each column that a query would give."""
+        with self.explained():
+            result = self._connection.execute(f"SELECT * FROM {query} AS q LIMIT 0").pgresult
+        assert result
+        return [
+            ((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n))
+            for n in range(result.nfields)
+        ]
+
+    # COPY and replication go through libpq directly: psycopg's own loop costs too much a row.
+
+    @property
+    def libpq(self) -> pq.abc.PGconn:
+        return self._connection.pgconn
+
+    def start_copy(self, sql: str) -> None:
+        self.libpq.send_query(sql.encode())
+        while self.libpq.flush():
+            select.select([], [self.libpq.socket], [], 1)
+        self._check_result()
+
+    def end_copy(self) -> None:
+        while self._check_result():
+            pass
+
+    def _check_result(self) -> bool:
+        while self.libpq.is_busy():
+            self.wait_for_input(1)
+        result = self.libpq.get_result()
+        if result and result.status == pq.ExecStatus.FATAL_ERROR:
+            while self.libpq.status == pq.ConnStatus.OK and self.libpq.get_result():
+                pass
+            if not result.error_field(pq.DiagnosticField.SQLSTATE):
+                raise psycopg.OperationalError("the connection dropped")
+            raise errors.error_from_result(result)
+        return result is not None
+
+    def wait_for_input(self, seconds: float) -> bool:
+        ready = bool(select.select([self.libpq.socket], [], [], seconds)[0])
+        if ready:
+            self.libpq.consume_input()
+        return ready
+
+
+def lock_key(*parts: str) -> int:
+    return int.from_bytes(hashlib.sha256("\0".join(parts).encode()).digest()[:8]) >> 1
+
+
+def lsn(text: str | None) -> int:
+    high, _, low = (text or "0/0").partition("/")
+    return int(high, 16) << 32 | int(low, 16)
+
+
+def lsn_text(position: int) -> str:
+    return f"{position >> 32:X}/{position & 0xFFFFFFFF:X}"

@@ -1,0 +1,76 @@
+"""Points in the source's history, and waiting until reads have caught up with them."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from trueup.errors import StoppedError
+from trueup.progress import log
+from trueup.sources.postgres.catalog import Relation
+from trueup.sources.postgres.connection import Connection, lsn
+
+_WRITERS = """
+SELECT DISTINCT virtualtransaction, pid FROM pg_locks
+WHERE locktype = 'relation' AND granted AND relation = ANY(%s::oid[])
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'ShareUpdateExclusiveLock')
+"""
+
+
+def flushed(connection: Connection) -> int:
+    return lsn(connection.value("SELECT pg_current_wal_flush_lsn()::text"))
+
+
+def mark(connection: Connection) -> int:
+    """A position that the stream will reach, after everything that is committed now.
+
+    An asynchronous commit is visible before it is flushed, and only flushed WAL is streamed. So if any
+    WAL is unflushed, this commits a message of a few bytes, which touches no table and forces the flush.
+    """
+    done, inserted = connection.rows(
+        "SELECT pg_current_wal_flush_lsn()::text, pg_current_wal_insert_lsn()::text"
+    )[0]
+    if done == inserted:
+        return lsn(done)
+    with connection.writing():
+        return lsn(connection.value("SELECT pg_logical_emit_message(true, 'trueup', '')::text"))
+
+
+def wait_out_writers(connection: Connection, relation: Relation, stop: threading.Event) -> None:
+    """Wait for the transactions that have written to this table and are still open."""
+    oids = [relation.oid, *(leaf.oid for leaf in relation.leaves)]
+    waiting = set(connection.rows(_WRITERS, [oids]))
+
+    def ended() -> bool:
+        waiting.intersection_update(connection.rows(_WRITERS, [oids]))
+        return not waiting
+
+    pids = ", ".join(str(pid or "prepared") for _, pid in waiting)
+    _wait(ended, f"open transactions that wrote to {relation.name} (process {pids})", stop)
+
+
+def wait_until_visible(connection: Connection, transactions: Sequence[int], stop: threading.Event) -> None:
+    """While a commit waits for a synchronous standby, the stream has it and SELECT does not.
+
+    Holding the batch back until then means that any later read of the source sees all that was applied.
+    """
+    ids = np.array(transactions, np.int64)
+
+    def visible() -> bool:
+        _, next_id, running = connection.value("SELECT pg_current_snapshot()::text").split(":")
+        ahead = (ids - int(next_id)) % 2**32 < 2**31  # the stream's ids are 32 bits, and wrap
+        return not ahead.any() and not np.isin(ids, [int(x) % 2**32 for x in running.split(",") if x]).any()
+
+    _wait(visible, "a commit that a synchronous standby has not confirmed", stop)
+
+
+def _wait(done: Callable[[], bool], what: str, stop: threading.Event) -> None:
+    pause, told = 0.002, False
+    while not done():
+        if stop.wait(pause):
+            raise StoppedError(f"Stopped while waiting for {what}.")
+        pause = min(pause * 1.5, 0.5)
+        if pause == 0.5 and not told:
+            told = True
+            log.info("Waiting for %s", what)

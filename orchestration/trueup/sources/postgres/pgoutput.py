@@ -1,0 +1,127 @@
+"""Decodes pgoutput's row messages a column at a time, with NumPy offsets into Arrow buffers."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trueup.errors import TrueupError
+from trueup.schema.layout import Layout
+from trueup.schema.matching import Indexes
+from trueup.schema.values import Mask
+from trueup.sources.changes import MOVED, PRESENT, Changes
+
+TYPE_AT = 25
+"""Where a message's type is, after the header that the replication protocol adds."""
+
+
+def relation_columns(message: bytes) -> tuple[int, list[str]]:
+    """A Relation message's table and column names."""
+    oid = int.from_bytes(message[TYPE_AT + 1 : TYPE_AT + 5])
+    at = message.index(0, message.index(0, TYPE_AT + 5) + 1) + 4
+    names = []
+    while at < len(message):
+        end = message.index(0, at + 1)
+        names.append(message[at + 1 : end].decode())
+        at = end + 9
+    return oid, names
+
+
+@dataclass(frozen=True)
+class _Tuples:
+    texts: dict[str, pa.Array]
+    unchanged: dict[str, Mask]
+    ends: Indexes
+
+
+class RowMessages:
+    """Insert, Update and Delete messages laid end to end, each with its transaction's LSN and time."""
+
+    def __init__(self, data: bytearray, starts: Indexes, lsns: Indexes, times: Indexes) -> None:
+        data += bytes(8)  # reading a length past the last NULL stays inside the buffer
+        self._buffer = pa.py_buffer(data)
+        self._bytes = np.frombuffer(data, np.uint8)
+        self._int32 = np.ndarray((len(data) - 3,), ">u4", data, strides=(1,))
+        self._starts, self._lsns, self._times = starts, lsns, times
+        self._oids = self._int32[starts + TYPE_AT + 1]
+
+    def tables(self) -> set[int]:
+        return set(np.unique(self._oids).tolist())
+
+    def first_commit_time(self, oid: int) -> int:
+        return int(self._times[np.argmax(self._oids == oid)])
+
+    def changes(
+        self, oid: int, sent: Sequence[str], layout: Layout, since: int, *, keys_only: bool = False
+    ) -> Changes:
+        """The table's changes from transactions that committed at `since` or later."""
+        names = list(layout.key) if keys_only else layout.names
+        mine = (self._oids == oid) & (self._lsns >= since)
+        not_sent = [name for name in names if name not in sent]
+        if gone := [name for name in not_sent if mine.any() and not layout.column(name).generated]:
+            raise TrueupError(f"the stream no longer carries column {gone[0]!r}. Run `trueup plan`")
+        at = self._starts[mine] + TYPE_AT
+        is_delete = self._bytes[at] == ord("D")
+        at += 5
+        has_old = self._bytes[at] != ord("N")
+        old = self._tuples(at[has_old], sent, layout.key)
+        at[has_old] = old.ends
+        new = self._tuples(at[~is_delete], sent, names)
+
+        # An update sends its old key if the key changed, or is too large to be sent again unchanged.
+        old_of_new = pa.array(np.cumsum(has_old)[~is_delete] - 1, mask=~has_old[~is_delete])
+        moved = np.zeros(len(old_of_new), bool)
+        for name in layout.key if has_old.any() else ():
+            before = old.texts[name].take(old_of_new)
+            if name in new.unchanged:
+                new.texts[name] = pc.if_else(new.unchanged.pop(name), before, new.texts[name])
+            moved |= pc.not_equal(before, new.texts[name]).fill_null(False).to_numpy(zero_copy_only=False)
+
+        # A key change is a delete of the old key, then of whatever the new one held, then an insert.
+        written = np.flatnonzero(~is_delete)
+        ends_old_key = is_delete.copy()
+        ends_old_key[written[moved]] = True
+        new_rows = pa.table(
+            {name: new.texts.get(name, pa.nulls(len(written), pa.string())) for name in names}
+        )
+        old_keys = pa.table(old.texts).filter(ends_old_key[has_old])
+        parts = [new_rows, old_keys, new_rows.select(list(layout.key)).filter(moved)]
+        rows = pa.concat_tables(parts, promote_options="default")
+        times = np.where(is_delete, self._times[mine], MOVED)[ends_old_key]
+        deleted_at = np.concatenate([np.full(len(written), PRESENT), times, np.full(moved.sum(), MOVED)])
+        order = np.argsort(
+            np.concatenate([written * 3 + 2, np.flatnonzero(ends_old_key) * 3, written[moved] * 3 + 1])
+        )
+        deletes = np.zeros(len(order) - len(written), bool)
+        return Changes(
+            rows=rows.take(order) if len(deletes) else rows,
+            deleted_at=deleted_at[order],
+            unchanged={name: np.concatenate([mask, deletes])[order] for name, mask in new.unchanged.items()},
+            incomplete=bool(not_sent),
+        )
+
+    def _tuples(self, starts: Indexes, sent: Sequence[str], wanted: Collection[str]) -> _Tuples:
+        at = starts + 3  # past the kind of tuple and its number of columns
+        texts, unchanged = {}, {}
+        for name in sent:
+            tags = self._bytes[at]
+            has_text = tags == ord("t")
+            begins = at + 1 + 4 * has_text
+            at = begins + self._int32[at + 1] * has_text
+            if name in wanted:
+                texts[name] = self._strings(begins, at, has_text)
+                if (left_out := tags == ord("u")).any():
+                    unchanged[name] = left_out
+        return _Tuples(texts, unchanged, at)
+
+    def _strings(self, begins: Indexes, ends: Indexes, present: Mask) -> pa.Array:
+        """View the buffer as strings that alternate between values and what lies between, then keep the values."""
+        if not len(begins):
+            return pa.array([], pa.string())
+        offsets = np.stack([begins, ends], axis=1).astype(np.int32)
+        spans = pa.Array.from_buffers(
+            pa.string(), offsets.size - 1, [None, pa.py_buffer(offsets), self._buffer]
+        )
+        return spans.take(pa.array(np.arange(0, offsets.size, 2), mask=~present))

@@ -1,0 +1,169 @@
+"""The slot and the publication: the only things of Trueup's that a source holds."""
+
+import re
+import secrets
+import time
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from trueup.errors import TransientError, TrueupError
+from trueup.progress import log
+from trueup.quoting import pg_name, pg_text
+from trueup.sources.postgres.catalog import Relation
+from trueup.sources.postgres.connection import Connection, lsn
+from trueup.sources.postgres.stream import Stream
+
+
+@dataclass(frozen=True)
+class SlotStatus:
+    confirmed: int
+    held_bytes: int
+    room_bytes: int | None
+    """How much more WAL Postgres allows before it invalidates the slot, if it has a limit."""
+    usable: bool
+    reader_pid: int | None
+
+
+class Slot:
+    def __init__(self, connection: Connection, name: str) -> None:
+        if not re.fullmatch(r"[a-z0-9_]{1,63}", name):
+            raise TrueupError(f"{name!r} cannot name a slot. Use lower-case letters, digits and underscores.")
+        self._connection, self.name = connection, name
+
+    def status(self) -> SlotStatus | None:
+        found = self._connection.rows(
+            "SELECT confirmed_flush_lsn::text, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::int8, safe_wal_size, "
+            "wal_status <> 'lost' AND to_json(s) ->> 'invalidation_reason' IS NULL, active_pid "
+            "FROM pg_replication_slots s WHERE slot_name = %s",
+            [self.name],
+        )
+        if not found:
+            return None
+        confirmed, held, room, valid, reader = found[0]
+        return SlotStatus(lsn(confirmed), held, room, bool(valid and confirmed), reader)
+
+    def create(self) -> int:
+        log.info("Creating slot %s, which waits for open transactions to end", self.name)
+        created = "SELECT lsn::text FROM pg_create_logical_replication_slot(%s, 'pgoutput')"
+        return lsn(self._connection.value(created, [self.name]))
+
+    def drop(self) -> None:
+        if self.free():
+            self._connection.rows("SELECT pg_drop_replication_slot(%s)", [self.name])
+
+    def free(self) -> SlotStatus | None:
+        """Wait for the slot's last reader to go. The caller holds the source's lock, so it has no right to stay."""
+        for attempt in range(600):
+            status = self.status()
+            if not status or not status.reader_pid:
+                return status
+            if attempt % 100 == 60:
+                self._connection.rows("SELECT pg_terminate_backend(%s)", [status.reader_pid])
+            time.sleep(0.05)
+        raise TransientError(f"Slot {self.name} is still in use by another process.")
+
+    def wait_until_confirmed(self, position: int) -> None:
+        """An acknowledgement is lost if the connection closes before the server has read it."""
+        for _ in range(200):
+            if not (status := self.status()) or status.confirmed >= position:
+                return
+            time.sleep(0.01)
+
+    @contextmanager
+    def copy(self, replication: Connection, publication: str) -> Iterator["SlotCopy"]:
+        """A temporary twin, for seeing what is in flight without consuming it. It goes with the connection."""
+        name = f"trueup_peek_{secrets.token_hex(6)}"
+        with closing(replication):
+            replication.rows("SELECT pg_copy_logical_replication_slot(%s, %s, true)", [self.name, name])
+            yield SlotCopy(replication, name, publication)
+
+
+@dataclass(frozen=True)
+class SlotCopy:
+    connection: Connection
+    name: str
+    publication: str
+
+    def stream(self, start: int = 0) -> Stream:
+        return Stream(self.connection, self.name, self.publication, start)
+
+
+class Publication:
+    """Ours if its comment names this ledger. Anyone else's is used as it is and never altered."""
+
+    def __init__(self, connection: Connection, name: str, ledger_id: str) -> None:
+        self._connection, self.name = connection, name
+        self._mark = f"Made by Trueup for ledger {ledger_id}"
+
+    def ownership(self) -> bool | None:
+        """Whether it is ours, or None if it does not exist."""
+        found = self._connection.rows(
+            "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = %s",
+            [self.name],
+        )
+        return found[0][0] == self._mark if found else None
+
+    def create(self) -> None:
+        name = pg_name(self.name)
+        with self._connection.writing():
+            self._connection.rows(f"CREATE PUBLICATION {name} WITH (publish_via_partition_root = true)")
+            self._connection.rows(f"COMMENT ON PUBLICATION {name} IS {pg_text(self._mark)}")
+
+    def drop(self) -> bool:
+        if ours := bool(self.ownership()):
+            with self._connection.writing():
+                self._connection.rows(f"DROP PUBLICATION {pg_name(self.name)}")
+        return ours
+
+    def members(self) -> dict[int, str]:
+        """The tables whose every change is sent, each with a token that changes if it is added anew."""
+        return dict(
+            self._connection.rows(
+                """
+                SELECT c.oid::int8, concat(p.oid, '/', r.oid)
+                FROM pg_publication p
+                JOIN pg_publication_tables t USING (pubname)
+                JOIN pg_namespace n ON n.nspname = t.schemaname
+                JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
+                LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = c.oid
+                WHERE pubname = %s AND p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate
+                    AND to_json(t) ->> 'rowfilter' IS NULL
+                """,
+                [self.name],
+            )
+        )
+
+    def why_not_included(self, relation: Relation) -> str | None:
+        """What stops this table's changes from being sent."""
+        if relation.oid in self.members():
+            return None
+        if self.ownership() is False:
+            return (
+                f"publication {self.name} does not send all changes of {relation.name}. Have its owner run: "
+                f"ALTER PUBLICATION {pg_name(self.name)} ADD TABLE ONLY {relation.name}; with no row filter, "
+                "all four operations, and publish_via_partition_root = true"
+            )
+        if not relation.owned:
+            return (
+                f"only its owner can publish {relation.name}. Grant this role the owner's role, or have the "
+                "owner make a publication and name it under the source's `publication`"
+            )
+        return None
+
+    def include(self, relation: Relation) -> None:
+        if relation.oid not in self.members():
+            with self._connection.writing():
+                self._connection.rows(
+                    f"ALTER PUBLICATION {pg_name(self.name)} ADD TABLE ONLY {relation.name}"
+                )
+
+    def keep_only(self, oids: Collection[int]) -> None:
+        surplus = self._connection.rows(
+            "SELECT prrelid::regclass::text FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid "
+            "WHERE pubname = %s AND obj_description(p.oid, 'pg_publication') = %s AND prrelid <> ALL(%s::oid[])",
+            [self.name, self._mark, list(oids)],
+        )
+        for (table,) in surplus:
+            with self._connection.writing():
+                self._connection.rows(f"ALTER PUBLICATION {pg_name(self.name)} DROP TABLE ONLY {table}")

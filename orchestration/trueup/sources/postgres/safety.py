@@ -1,0 +1,66 @@
+"""Whether a table can be read, and whether publishing it would harm the application."""
+
+from collections.abc import Sequence
+
+from trueup.quoting import pg_name
+from trueup.schema.layout import Layout
+from trueup.schema.types import INTEGERS, Column
+from trueup.sources.postgres.catalog import Relation
+
+
+def why_unreadable(relation: Relation, columns: Sequence[str], role: str) -> str | None:
+    if any(not each.readable for each in relation.attributes if each.name in columns):
+        return (
+            f"{role} may not read {relation.name}. Run: GRANT SELECT ON {relation.name} TO {pg_name(role)};"
+        )
+    if relation.hides_rows:
+        return (
+            f"row-level security hides rows of {relation.name} from {role}. "
+            f"Run: ALTER ROLE {pg_name(role)} BYPASSRLS;"
+        )
+    return None
+
+
+def why_not_streamable(relation: Relation, key: Sequence[str], server_version: int) -> str | None:
+    """Publishing a table without a usable replica identity makes its UPDATEs and DELETEs fail."""
+    generated = {each.name for each in relation.attributes if each.generated}
+    if relation.kind not in ("r", "p") or not all(leaf.logged for leaf in relation.leaves):
+        return "it is a view, a foreign table or unlogged"
+    if not key:
+        return "it has no primary key"
+    if relation.key_deferrable and set(key) == set(relation.key):
+        return "its primary key is DEFERRABLE"
+    if generated & set(key):
+        return "its key has a generated column"
+    if any(each.nullable for each in relation.attributes if each.name in key):
+        return "its key allows NULL"
+    for leaf in relation.leaves:
+        if leaf.identity == []:
+            return f"{leaf.name} has no replica identity"
+        if leaf.identity and not set(key) <= set(leaf.identity):
+            return f"the replica identity of {leaf.name} ({', '.join(leaf.identity)}) does not cover the key"
+        if server_version >= 18 and generated.intersection(leaf.identity or generated):
+            return f"the replica identity of {leaf.name} includes a generated column"
+    return None
+
+
+def drift(relation: Relation, layout: Layout) -> str | None:
+    """A change at the source that the planned columns cannot follow."""
+    for planned in layout.columns:
+        attribute = relation.attribute(planned.name)
+        if not attribute:
+            return f"column {planned.name!r} is gone from the source. Run `trueup plan`"
+        if not _still_flows(planned, attribute.column()):
+            return (
+                f"column {planned.name!r} changed from {planned.source_type} to {attribute.base_type}. "
+                "Run `trueup plan`"
+            )
+    return None
+
+
+def _still_flows(planned: Column, live: Column) -> bool:
+    """A number that outgrows its planned type is set aside by itself, and text can hold anything."""
+    if planned.source_type == live.source_type or (planned.kind == "text" and not planned.array):
+        return True
+    both_integers = planned.kind in INTEGERS and live.kind in INTEGERS
+    return planned.array == live.array and (planned.kind == live.kind or both_integers)

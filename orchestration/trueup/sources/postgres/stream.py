@@ -1,0 +1,148 @@
+"""Reads a logical replication slot in batches of bounded size."""
+
+import struct
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from trueup.errors import TransientError
+from trueup.quoting import pg_name, pg_text
+from trueup.schema.layout import Layout
+from trueup.sources.changes import Changes
+from trueup.sources.postgres.connection import Connection, lsn_text
+from trueup.sources.postgres.pgoutput import TYPE_AT, RowMessages, relation_columns
+
+BATCH_BYTES = 32 << 20
+_PACE = (
+    0.15  # seconds between batches while keeping up; a shorter pace makes more parts for ClickHouse to merge
+)
+_LULL = 0.02  # while behind, this much silence ends a batch
+_EPOCH = 946_684_800_000_000  # Postgres counts microseconds from 2000
+_ROW_TYPES = frozenset(b"IUD")
+_BEGIN = struct.Struct(">qxqqI")  # when it was sent; then the commit's LSN and time, and the transaction's id
+
+
+@dataclass(frozen=True)
+class Truncation:
+    tables: frozenset[int]
+    lsn: int
+    time: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """May end in the middle of a transaction. A truncation comes after the batch's rows."""
+
+    position: int
+    """Every transaction that committed before this has now been given whole."""
+    transactions: list[int]
+    truncation: Truncation | None
+    rows: RowMessages
+    columns: dict[int, list[str]]
+
+    def tables(self) -> set[int]:
+        return self.rows.tables() | (self.truncation.tables if self.truncation else set())
+
+    def truncates(self, oid: int, since: int = 0) -> bool:
+        return bool(self.truncation and oid in self.truncation.tables and self.truncation.lsn >= since)
+
+    def changes(self, oid: int, layout: Layout, since: int = 0, *, keys_only: bool = False) -> Changes:
+        return self.rows.changes(oid, self.columns[oid], layout, since, keys_only=keys_only)
+
+    def first_commit_time(self, oid: int) -> int:
+        if self.truncation and oid not in self.rows.tables():
+            return self.truncation.time
+        return self.rows.first_commit_time(oid)
+
+
+class Stream:
+    def __init__(self, connection: Connection, slot: str, publication: str, start: int) -> None:
+        self._connection = connection
+        self.position = start
+        self._acknowledged = 0
+        self._columns: dict[int, list[str]] = {}
+        self._transaction: tuple[int, int, int] | None = None
+        self._behind = False
+        self._last_batch = 0.0
+        with connection.explained():
+            connection.start_copy(
+                f"START_REPLICATION SLOT {pg_name(slot)} LOGICAL {lsn_text(start)} "
+                f"(proto_version '1', publication_names {pg_text(pg_name(publication))})"
+            )
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def acknowledge(self, position: int) -> None:
+        self._acknowledged = position
+        with self._connection.explained():
+            self._report()
+
+    def _report(self, *, ask_position: bool = False) -> None:
+        done = self._acknowledged
+        self._connection.libpq.put_copy_data(struct.pack(">cqqqq?", b"r", done, done, done, 0, ask_position))
+        self._connection.libpq.flush()
+
+    def read(self, patience: float, until: int | None = None) -> Batch:
+        """Wait up to `patience` seconds for changes, but not once `until` is reached."""
+        with self._connection.explained():
+            return self._read(time.monotonic() + patience, until)
+
+    def _read(self, deadline: float, until: int | None) -> Batch:
+        data, starts, columns, truncation = bytearray(), list[int](), dict(self._columns), None
+        begins = [(0, *self._transaction)] if self._transaction else []
+        next_message = self._connection.libpq.get_copy_data
+        while len(data) < BATCH_BYTES:
+            size, message = next_message(1)
+            kind = message[TYPE_AT] if size > TYPE_AT else None
+            if kind in _ROW_TYPES:
+                starts.append(len(data))
+                data += message
+            elif kind == ord("B"):
+                sent, lsn, committed, xid = _BEGIN.unpack_from(message, TYPE_AT - 8)
+                self._behind = sent - committed > 1_000_000
+                self._transaction = (lsn, committed + _EPOCH, xid)
+                begins.append((len(starts), *self._transaction))
+            elif kind == ord("C"):
+                self.position = int.from_bytes(message[TYPE_AT + 10 : TYPE_AT + 18])
+                self._transaction = None
+                if len(begins) > BATCH_BYTES >> 7:  # before Postgres 15, empty transactions are sent too
+                    break
+            elif kind == ord("R"):
+                oid, names = relation_columns(bytes(message))
+                self._columns[oid] = names
+                if columns.setdefault(oid, names) != names:
+                    break  # a batch holds one shape of each table
+            elif kind == ord("T") and self._transaction:
+                oids = np.frombuffer(message, ">u4", offset=TYPE_AT + 6).tolist()
+                truncation = Truncation(frozenset(oids), *self._transaction[:2])
+                break
+            elif size < 0:
+                self._connection.end_copy()
+                raise TransientError("Postgres ended the replication stream.")
+            elif size > 0:
+                if message[0] == ord("k") and not self._transaction:
+                    self.position = max(self.position, int.from_bytes(message[1:9]))
+            elif not self._more_comes(bool(starts), deadline, until):
+                break
+        self._last_batch = time.monotonic() if starts else self._last_batch
+        table = np.array(begins, np.int64).reshape(-1, 4)
+        owner = np.searchsorted(table[:, 0], np.arange(len(starts)), side="right") - 1
+        rows = RowMessages(data, np.array(starts, np.int64), table[owner, 1], table[owner, 2])
+        return Batch(self.position, table[:, 3].tolist(), truncation, rows, columns)
+
+    def _more_comes(self, has_rows: bool, deadline: float, until: int | None) -> bool:
+        if until is not None and self.position >= until:
+            return False
+        now = time.monotonic()
+        if not has_rows:
+            if now < deadline and self._connection.wait_for_input(deadline - now):
+                return True
+            self._report(ask_position=True)
+            return False
+        if self._behind or self._transaction:
+            return self._connection.wait_for_input(_LULL)
+        if now < self._last_batch + _PACE:
+            time.sleep(self._last_batch + _PACE - now)
+        return self._connection.wait_for_input(0)

@@ -1,0 +1,1 @@
+"""ClickHouse: the client, the ledger and the one operation."""

@@ -1,0 +1,52 @@
+"""Fencing. A lock can be lost unnoticed, so each new holder also starts a new epoch in the ledger."""
+
+import itertools
+import secrets
+import time
+from collections.abc import Callable
+
+from trueup.errors import TransientError
+from trueup.quoting import ch_text
+from trueup.store.client import FENCED, Rows
+from trueup.store.ledger import Fact, Kind, Ledger
+
+_COUNTER_BITS = 26
+
+
+class Claim:
+    """The right to write, until somebody else claims the same subject."""
+
+    def __init__(self, ledger: Ledger, subject: str, confirm_lock: Callable[[], object]) -> None:
+        self._ledger = ledger
+        self._tag = f"trueup {ledger.clickhouse.database} {subject}"
+        self._latest = (
+            f"SELECT max(stamp) FROM {ledger.table} WHERE kind = 'claim' AND name = {ch_text(subject)}"
+        )
+        self._base = ((int(ledger.clickhouse.value(self._latest)) >> _COUNTER_BITS) + 1) << _COUNTER_BITS
+        # The random part tells this claim from one that a holder who lost the lock made at the same time.
+        self._own = self._base | secrets.randbits(_COUNTER_BITS)
+        self._counter = itertools.count(1)
+        ledger.write([Fact("claim", subject, "", "held", self._own)])
+        confirm_lock()
+
+    def stamp(self) -> int:
+        """A number above every stamp and row version that this subject has had."""
+        count = next(self._counter)
+        if count >> _COUNTER_BITS:
+            raise TransientError("This epoch has used up its versions, so a new one starts.")
+        return self._base | count
+
+    def fact(self, kind: Kind, name: str, value: str, item: str = "") -> Fact:
+        return Fact(kind, name, item, value, self.stamp())
+
+    def insert(self, into: str, select: str, rows: Rows | None = None) -> None:
+        fence = f"throwIf(({self._latest}) != {self._own}, '{FENCED}') = 0"
+        self._ledger.clickhouse.run(
+            f"INSERT INTO {into} SELECT * FROM ({select}) WHERE {fence}", rows, log_comment=self._tag
+        )
+
+    def wait_out_earlier_inserts(self) -> None:
+        """An insert that passed the fence before this claim may outlive the process that sent it."""
+        running = f"SELECT count() FROM system.processes WHERE Settings['log_comment'] = {ch_text(self._tag)}"
+        while self._ledger.clickhouse.value(running):
+            time.sleep(0.05)

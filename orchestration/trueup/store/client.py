@@ -1,0 +1,180 @@
+"""The one client for ClickHouse, whether it is a server, ClickHouse Cloud or the embedded engine."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import clickhouse_connect
+import pyarrow as pa
+from clickhouse_connect.driver.exceptions import Error as DriverError
+from clickhouse_connect.driver.external import ExternalData
+from urllib3.exceptions import HTTPError
+
+from trueup.errors import TransientError, TrueupError
+from trueup.local.engine import Endpoint
+from trueup.quoting import ch_name
+from trueup.schema.types import Column
+
+BATCH = "_tu_batch"
+"""What a query calls the rows that are sent along with it."""
+FENCED = "Trueup fenced this writer"
+
+_SETTINGS = {
+    # An insert is durable, and has run through its views, when it returns.
+    "async_insert": 0,
+    "materialized_views_ignore_errors": 0,
+    # Two batches with equal totals are both real. Replay is made harmless by differences instead.
+    "insert_deduplicate": 0,
+    "deduplicate_insert": "disable",
+    "optimize_on_insert": 0,
+    # NULL stays NULL, and matches NULL in a sort key.
+    "input_format_null_as_default": 0,
+    "insert_null_as_default": 0,
+    "transform_null_in": 1,
+    "max_partitions_per_insert_block": 0,
+    "do_not_merge_across_partitions_select_final": 1,
+    "select_sequential_consistency": 1,
+    "mutations_sync": 2,
+    "max_query_size": 8 << 20,
+    "output_format_arrow_compression_method": "none",
+    "output_format_arrow_string_as_string": 1,
+}
+_PASSING = frozenset({
+    "ABORTED", "KEEPER_EXCEPTION", "NETWORK_ERROR", "QUERY_WAS_CANCELLED", "SOCKET_TIMEOUT",
+    "TABLE_IS_READ_ONLY", "TOO_MANY_PARTS", "TOO_MANY_SIMULTANEOUS_QUERIES", "UNKNOWN_STATUS_OF_INSERT",
+})  # fmt: skip
+
+# The driver also logs each failure that it raises.
+logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
+logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Arrow rows with their ClickHouse types."""
+
+    table: pa.Table
+    types: Mapping[str, str]
+
+    @staticmethod
+    def of(table: pa.Table, columns: Sequence[Column], **more: str) -> "Rows":
+        types = {column.name: column.plain_type for column in columns} | more
+        return Rows(table.select(list(types)), types)
+
+    def external(self) -> ExternalData:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self.table.schema) as stream:
+            stream.write_table(self.table)
+        structure = [f"{ch_name(name)} {type_}" for name, type_ in self.types.items()]
+        return ExternalData(file_name=BATCH, data=sink.getvalue(), fmt="ArrowStream", structure=structure)
+
+
+class ClickHouse:
+    """Safe to share between threads."""
+
+    def __init__(self, endpoint: Endpoint, database: str) -> None:
+        self.endpoint = endpoint
+        self.database = database
+        with self._explained():
+            self._client = clickhouse_connect.get_client(
+                host=endpoint.host,
+                port=endpoint.port,
+                username=endpoint.user,
+                password=endpoint.password,
+                interface="https" if endpoint.secure else "http",
+                ca_cert=endpoint.ca_cert,
+                client_name="trueup",
+                compress=False,
+                autogenerate_session_id=False,
+                send_receive_timeout=3600,
+            )
+        known = self._client.server_settings
+        self._settings = {name: value for name, value in _SETTINGS.items() if name in known}
+
+    @property
+    def version(self) -> str:
+        return str(self._client.server_version)
+
+    def table(self, name: str) -> str:
+        return f"{ch_name(self.database)}.{ch_name(name)}"
+
+    def run(self, sql: str, rows: Rows | None = None, **settings: Any) -> bytes:
+        with self._explained():
+            return self._client.raw_query(
+                sql, settings=self._settings | settings, external_data=rows.external() if rows else None
+            )
+
+    def arrow(self, sql: str, rows: Rows | None = None) -> pa.Table:
+        return pa.ipc.open_stream(self.run(f"{sql}\nFORMAT ArrowStream", rows)).read_all()
+
+    def rows(self, sql: str, rows: Rows | None = None) -> list[tuple[Any, ...]]:
+        columns = [column.to_pylist() for column in self.arrow(sql, rows).columns]
+        return list(zip(*columns, strict=True))
+
+    def value(self, sql: str) -> Any:
+        return self.rows(sql)[0][0]
+
+    def as_typed(self, sql: str, output_format: str) -> Iterator[bytes]:
+        """A user's own SQL, with the server's default settings."""
+        parameters = {"database": self.database} if self._has_database() else {}
+        with self._explained():
+            response: Any = self._client.raw_stream(
+                sql, settings={**parameters, "default_format": output_format}
+            )
+            with response:
+                while chunk := response.read(1 << 16):
+                    yield chunk
+
+    def _has_database(self) -> bool:
+        return bool(self.value(f"EXISTS DATABASE {ch_name(self.database)}"))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (DriverError, HTTPError) as error:
+            raise self._explain(str(error)) from None
+
+    def _explain(self, said: str) -> TrueupError:
+        where = f"ClickHouse at {self.endpoint.host}:{self.endpoint.port}"
+        thrown = re.search(r"DB::\w*Exception: (?!Code: )(.*)", said, re.S)
+        if not thrown:
+            if "CERTIFICATE_VERIFY_FAILED" in said:
+                return TrueupError(
+                    f"The certificate of {where} is not trusted. Add ?ca_cert=FILE to clickhouse.url."
+                )
+            cause = re.findall(r"\[(?:Errno -?\d+|SSL[^]]*)\] ([\w :]+)|(HTTP status \d+|timed out)", said)
+            return TransientError(
+                f"Cannot reach {where} ({''.join(cause[-1]).strip() if cause else 'the connection dropped'}). "
+                "Check that it runs, and that clickhouse.url names its HTTP port."
+            )
+        message = re.sub(r"\s*\((?:version|for url) .*", "", thrown[1], flags=re.S).strip()
+        codes = set(re.findall(r"\(([A-Z_]{5,})\)", message))
+        if codes & {"AUTHENTICATION_FAILED", "REQUIRED_PASSWORD"}:
+            return TrueupError(
+                f"{where} refused the password of user {self.endpoint.user!r}. Correct it in clickhouse.url."
+            )
+        if FENCED in message and "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO" in codes:
+            return TransientError("Another writer took this table over, so this one's insert was refused.")
+        if len(message) > 700:
+            message = f"{message[:600]} ... {message[-80:]}"
+        return (TransientError if codes & _PASSING else TrueupError)(f"ClickHouse said: {message}")
+
+
+def selected(columns: Sequence[Column]) -> str:
+    """A select list whose Arrow output `typed` turns back into what `convert` gives."""
+    fields = []
+    for n, column in enumerate(columns):
+        as_text = column.model_copy(update={"kind": "text"}).plain_type
+        name = ch_name(column.name)
+        fields.append(f"{f'CAST({name} AS {as_text})' if column.kind == 'uuid' else name} AS _tu_{n}")
+    return ", ".join(fields)
+
+
+def typed(result: pa.Table, columns: Sequence[Column]) -> pa.Table:
+    arrays = [result[n].cast(column.arrow_type) for n, column in enumerate(columns)]
+    names = [column.name for column in columns] + result.column_names[len(columns) :]
+    return pa.table(arrays + result.columns[len(columns) :], names=names)

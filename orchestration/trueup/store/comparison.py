@@ -1,0 +1,138 @@
+"""Compares the source's rows with a raw table inside ClickHouse: day checksums first, then rows."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from trueup.days import EVERY_DAY, Day, Days
+from trueup.quoting import ch_names
+from trueup.schema.expressions import within
+from trueup.schema.types import Column
+from trueup.store.client import BATCH, Rows, selected, typed
+from trueup.store.raw import RawTable, checksum
+from trueup.store.scratch import scratch_table
+
+_DAY = Column(name="_tu_day", source_type="", kind="date", nullable=True)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """How many rows of one day are only in the source, only in ClickHouse, or in both but unequal."""
+
+    missing: int
+    extra: int
+    changed: int
+
+
+class Comparison:
+    """Feed it with `add`, then call `find_suspects`. A suspect is an identity whose rows differ."""
+
+    def __init__(self, raw: RawTable, days: Days, cleanup: ExitStack) -> None:
+        self._raw, self._clickhouse, self._cleanup = raw, raw.clickhouse, cleanup
+        self.days = days
+        self._names = ch_names(column.name for column in raw.identity)
+        self._identity_types = {column.name: column.plain_type for column in raw.identity}
+        # Rows of a streamed table are read again, by key, when they are mended. Others are kept whole.
+        self._kept = [] if raw.layout.streamed else [c for c in raw.layout.columns if c not in raw.identity]
+        types = self._identity_types | {_DAY.name: _DAY.plain_type, "_tu_digest": "UInt64"}
+        self._source = self._scratch(types | {column.name: column.plain_type for column in self._kept})
+        self._suspects = self._excused = ""
+        self._count = 0
+        self.source_checksums: dict[Day, str] = {}
+        self.stored_checksums: dict[Day, str] = {}
+        self.bytes_a_row = 0.0
+
+    def _scratch(self, types: dict[str, str], order: str = "tuple()") -> str:
+        return self._cleanup.enter_context(scratch_table(self._clickhouse, types, order))
+
+    def add(self, rows: pa.Table) -> None:
+        raw = self._raw
+        self.bytes_a_row = max(self.bytes_a_row, rows.nbytes / max(rows.num_rows, 1))
+        fields = [raw.identity_sql, raw.day, raw.hash, *(ch_names([column.name]) for column in self._kept)]
+        self._clickhouse.run(
+            f"INSERT INTO {self._source} SELECT {', '.join(fields)} FROM {BATCH}",
+            Rows.of(rows, raw.layout.columns),
+        )
+
+    def find_suspects(self, pruned: Days) -> int:
+        """On `pruned` days, a row that only ClickHouse has is no suspect."""
+        raw = self._raw
+        sums = f"SELECT _tu_day, {checksum('_tu_digest')} FROM {self._source} GROUP BY _tu_day"
+        self.source_checksums = dict(self._clickhouse.rows(sums))
+        self.stored_checksums = raw.checksums(self.days)
+        differing = {day for day, _ in self.source_checksums.items() ^ self.stored_checksums.items()}
+        days = Days.of(
+            day for day in differing if day in self.source_checksums or day not in pruned
+        ).widened()
+        if not days:
+            return 0
+        types = {_DAY.name: _DAY.plain_type, "_tu_in_source": "Bool", "_tu_in_store": "Bool"}
+        self._suspects = self._scratch({"_tu_n": "UInt64"} | self._identity_types | types, order="_tu_n")
+        self._clickhouse.run(f"""
+            INSERT INTO {self._suspects}
+            SELECT row_number() OVER (ORDER BY _tu_day, {self._names}), {self._names}, _tu_day,
+                max(_tu_wanted > 0) AS _tu_in_source, max(_tu_live + _tu_stray > 0)
+            FROM (
+                SELECT {self._names}, _tu_day, countIf(_tu_side = 0) AS _tu_wanted,
+                    countIf(_tu_side > 0) AS _tu_live, countIf(_tu_side < 0) AS _tu_stray
+                FROM (
+                    SELECT {self._names}, _tu_day, _tu_digest, toInt8(0) AS _tu_side
+                    FROM {self._source} WHERE {within(_DAY, days)}
+                    UNION ALL
+                    SELECT {raw.identity_sql}, {raw.day}, {raw.hash}, _sign
+                    FROM {raw.name} FINAL WHERE {raw.within(days)} AND {raw.within(self.days)}
+                )
+                GROUP BY {self._names}, _tu_day, _tu_digest
+                HAVING _tu_wanted != _tu_live OR _tu_stray > 0
+            )
+            GROUP BY {self._names}, _tu_day
+            HAVING _tu_in_source OR NOT ifNull({within(_DAY, pruned)}, false)
+        """)
+        self._count = self._clickhouse.value(f"SELECT count() FROM {self._suspects}")
+        return self._count
+
+    def excuse(self, keys: pa.Table) -> None:
+        """These keys have changes in flight, so they prove nothing."""
+        self._excused = self._excused or self._scratch(self._identity_types)
+        self._clickhouse.run(
+            f"INSERT INTO {self._excused} SELECT * FROM {BATCH}", Rows.of(keys, self._raw.identity)
+        )
+
+    def _faults(self, days: Days = EVERY_DAY) -> str:
+        unexcused = f"AND ({self._names}) NOT IN (SELECT * FROM {self._excused})" if self._excused else ""
+        return f"FROM {self._suspects} WHERE {within(_DAY, days)} {unexcused}"
+
+    def mismatches(self) -> dict[Day, Mismatch]:
+        if not self._count:
+            return {}
+        found = self._clickhouse.rows(
+            "SELECT _tu_day, countIf(NOT _tu_in_store), countIf(NOT _tu_in_source), "
+            f"countIf(_tu_in_source AND _tu_in_store) {self._faults()} GROUP BY _tu_day"
+        )
+        return {day: Mismatch(*counts) for day, *counts in found}
+
+    def examples(self, day: Day, limit: int) -> pa.Table:
+        return self._identities(f"{self._faults(Days.of([day]))} ORDER BY _tu_n LIMIT {limit}")
+
+    def slices(self, size: int) -> Iterator[pa.Table]:
+        """The identities of the suspects that are not excused, day by day."""
+        for start in range(0, self._count, size):
+            if identities := self._identities(
+                f"{self._faults()} AND _tu_n BETWEEN {start + 1} AND {start + size}"
+            ):
+                yield identities
+
+    def _identities(self, clauses: str) -> pa.Table:
+        identity = self._raw.identity
+        return typed(self._clickhouse.arrow(f"SELECT {selected(identity)} {clauses}"), identity)
+
+    def source_rows(self, identities: pa.Table) -> pa.Table:
+        """For a table with no stream: its rows as they were read."""
+        columns = self._raw.layout.columns
+        result = self._clickhouse.arrow(
+            f"SELECT {selected(columns)} FROM {self._source} WHERE ({self._names}) IN (SELECT * FROM {BATCH})",
+            Rows.of(identities, self._raw.identity),
+        )
+        return typed(result, columns)

@@ -1,0 +1,109 @@
+"""The ledger: everything that Trueup remembers, kept in ClickHouse beside the data.
+
+It is one table of facts, so several facts can be written in one atomic insert. Of two facts about the
+same thing, the one with the higher stamp holds. `docs/storage.md` lists the kinds.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from trueup.errors import TrueupError
+from trueup.quoting import ch_name, ch_text
+from trueup.schema.layout import Layout
+from trueup.store.client import ClickHouse
+
+FORMAT = 1
+Kind = Literal[
+    "ledger", "migration", "claim", "source", "flow", "layout", "table", "day", "seal", "verdict", "mart"
+]
+
+_FACTS = """
+CREATE TABLE IF NOT EXISTS {} (
+    kind LowCardinality(String), name String, item String, value String, stamp UInt64
+) ENGINE = ReplacingMergeTree(stamp) ORDER BY (kind, name, item) SETTINGS index_granularity = 256
+"""
+_REJECTED = """
+CREATE TABLE IF NOT EXISTS {} (
+    table String, key String, column String, reason String, row String, day Nullable(Date32),
+    active Bool, stamp UInt64
+) ENGINE = ReplacingMergeTree(stamp) ORDER BY (table, key)
+"""
+
+
+@dataclass(frozen=True)
+class Fact:
+    kind: Kind
+    name: str
+    item: str
+    value: str
+    """Empty to forget the fact."""
+    stamp: int
+
+
+class Ledger:
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self.clickhouse = clickhouse
+        self.table = clickhouse.table("_tu_ledger")
+        self.rejected = clickhouse.table("_tu_rejected")
+        self.id = self._read_id()
+        """Empty until `create` has run."""
+
+    def _read_id(self) -> str:
+        if "_tu_ledger" not in self.objects():
+            return ""
+        about = {fact.item: fact.value for fact in self.read("ledger")}
+        if int(about.get("format", FORMAT)) > FORMAT:
+            raise TrueupError(f"A newer Trueup wrote {self.clickhouse.database}'s ledger. Upgrade Trueup.")
+        return about.get("id", "")
+
+    def create(self) -> None:
+        if self.id:
+            return
+        database = ch_name(self.clickhouse.database)
+        if not self.clickhouse.value(f"EXISTS DATABASE {database}"):
+            self.clickhouse.run(f"CREATE DATABASE IF NOT EXISTS {database}")
+        self.clickhouse.run(_REJECTED.format(self.rejected))
+        self.clickhouse.run(_FACTS.format(self.table))
+        # Two processes that both get here read the same table's UUID, and so agree.
+        own = self.objects()["_tu_ledger"].replace("-", "")
+        self.write([Fact("ledger", "", "id", own, 0), Fact("ledger", "", "format", str(FORMAT), 0)])
+        self.id = own
+
+    def objects(self) -> dict[str, str]:
+        """The database's tables and views, with UUIDs that change when one is created anew."""
+        database = ch_text(self.clickhouse.database)
+        return dict(
+            self.clickhouse.rows(
+                f"SELECT name, toString(uuid) FROM system.tables WHERE database = {database}"
+            )
+        )
+
+    def read(self, kind: Kind, name: str | None = None) -> list[Fact]:
+        about = f"AND name = {ch_text(name)}" if name is not None else ""
+        found = self.clickhouse.rows(
+            f"SELECT name, item, argMax(value, stamp) AS latest, max(stamp) FROM {self.table} "
+            f"WHERE kind = '{kind}' {about} GROUP BY name, item HAVING latest != '' ORDER BY name, item"
+        )
+        return [Fact(kind, *row) for row in found]
+
+    def value(self, kind: Kind, name: str) -> str | None:
+        return next((fact.value for fact in self.read(kind, name)), None)
+
+    def write(self, facts: Iterable[Fact]) -> None:
+        rows = ", ".join(
+            f"('{f.kind}', {ch_text(f.name)}, {ch_text(f.item)}, {ch_text(f.value)}, {f.stamp})"
+            for f in facts
+        )
+        if rows:
+            self.clickhouse.run(f"INSERT INTO {self.table} (kind, name, item, value, stamp) VALUES {rows}")
+
+    def layouts(self) -> dict[str, Layout]:
+        """The tables as last migrated. Writers go by these, never by files that may be ahead or behind."""
+        facts = self.read("layout") if self.id else []
+        return {fact.name: Layout.model_validate_json(fact.value) for fact in facts}
+
+    def layouts_version(self) -> int:
+        """Changes with every migration of a table."""
+        latest = f"SELECT max(stamp) AS latest FROM {self.table} WHERE kind = 'layout' GROUP BY name"
+        return int(self.clickhouse.value(f"SELECT sum(latest) FROM ({latest})"))

@@ -1,0 +1,108 @@
+"""Reading a raw table."""
+
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trueup.days import EVERY_DAY, Day, Days
+from trueup.quoting import ch_name, ch_names, ch_text
+from trueup.schema.expressions import day_of, row_hash, within
+from trueup.schema.layout import Layout
+from trueup.schema.summaries import ROWS, key_lookup
+from trueup.schema.types import Column
+from trueup.store.client import BATCH, ClickHouse, Rows, selected, typed
+
+NET = "_tu_net"
+HASH = "_tu_hash"
+
+
+class RawTable:
+    def __init__(self, clickhouse: ClickHouse, layout: Layout) -> None:
+        self.clickhouse = clickhouse
+        self.layout = layout
+        self.name = clickhouse.table(layout.raw)
+        self.time = layout.column(layout.time) if layout.time else None
+        self.day = day_of(layout.time)
+        self.hash = row_hash(layout.columns)
+
+    def within(self, days: Days) -> str:
+        return within(self.time, days)
+
+    def days_of(self, rows: pa.Table) -> pa.ChunkedArray:
+        if not self.time:
+            return pa.chunked_array([pa.nulls(rows.num_rows, pa.date32())])
+        times = rows[self.time.name]
+        return times if self.time.kind == "date" else times.cast(pa.timestamp("us")).cast(pa.date32())
+
+    def since(self, rows: pa.Table, first: date) -> pa.Table:
+        if first == date.min:
+            return rows
+        return rows.filter(pc.greater_equal(self.days_of(rows), first).fill_null(True))
+
+    @property
+    def identity(self) -> list[Column]:
+        """What tells rows apart: the key, or for a keyless table the hash of the whole row."""
+        return self.layout.key_columns or [Column(name=HASH, source_type="", kind="int64")]
+
+    @property
+    def identity_sql(self) -> str:
+        return ch_names(self.layout.key) if self.layout.key else f"toInt64({self.hash})"
+
+    def stored(self, keys: pa.Table, first: date) -> pa.Table:
+        """What is stored under these identities from day `first` on, with `_version` and the net sign."""
+        layout, names = self.layout, ch_names(self.layout.names)
+        asked = f"({self.identity_sql}) IN (SELECT * FROM {BATCH})"
+        if lookup := key_lookup(layout):
+            order = ch_names(layout.order_by)
+            asked = (
+                f"({order}) IN (SELECT {order} FROM {self.clickhouse.table(lookup.table)} WHERE {asked} "
+                f"GROUP BY {order} HAVING sum({ROWS}) != 0)"
+            )
+        result = self.clickhouse.arrow(
+            f"SELECT {selected(layout.columns)}, _version, sum(_sign) AS {NET} FROM {self.name} "
+            f"WHERE {asked} AND {self.within(EVERY_DAY.since(first))} "
+            f"GROUP BY {names}, _version HAVING {NET} != 0",
+            Rows.of(keys, self.identity),
+        )
+        return typed(result, layout.columns)
+
+    def checksums(self, days: Days) -> dict[Day, str]:
+        """Of the rows as the view shows them. A stray cancel row changes its day's checksum too."""
+        return dict(
+            self.clickhouse.rows(
+                f"SELECT {self.day} AS _tu_day, {checksum(f'{self.hash} + (_sign < 0)')} "
+                f"FROM {self.name} FINAL WHERE {self.within(days)} GROUP BY _tu_day"
+            )
+        )
+
+    def rows_by_day(self, days: Days) -> dict[Day, int]:
+        return dict(
+            self.clickhouse.rows(
+                f"SELECT {self.day} AS _tu_day, sum(_sign) FROM {self.name} "
+                f"WHERE {self.within(days)} GROUP BY _tu_day"
+            )
+        )
+
+    def bytes_a_row(self) -> float:
+        return float(
+            self.clickhouse.value(
+                "SELECT sum(data_uncompressed_bytes) / greatest(sum(rows), 1) FROM system.parts "
+                f"WHERE database = {ch_text(self.clickhouse.database)} AND table = {ch_text(self.layout.raw)} "
+                "AND active"
+            )
+        )
+
+    def older_than(self, micros: int) -> str:
+        assert self.time
+        moment = f"toDateTime64({ch_name(self.time.name)}, 6, 'UTC')"
+        return f"ifNull({moment} < fromUnixTimestamp64Micro(toInt64({micros})), false)"
+
+
+def checksum(row_hashes: str) -> str:
+    """An aggregate that does not depend on the order of rows: their number and the sum of their hashes."""
+    return f"concat(toString(count()), ':', hex(sum(toUInt64({row_hashes}))))"
+
+
+def rows_in(day_checksum: str) -> int:
+    return int(day_checksum.partition(":")[0])

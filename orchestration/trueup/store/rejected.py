@@ -1,0 +1,118 @@
+"""Rows that are set aside because a value cannot be stored unchanged."""
+
+import json
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trueup.days import Day
+from trueup.quoting import ch_text
+from trueup.schema.layout import Layout
+from trueup.schema.types import Column
+from trueup.schema.values import MOST_REJECTED, Converted, too_many_unfit
+from trueup.store.claim import Claim
+from trueup.store.client import BATCH, Rows
+from trueup.store.ledger import Ledger
+from trueup.store.raw import RawTable
+
+_LONGEST_VALUE = 1000
+_TYPES = {"key": "String", "column": "String", "reason": "String", "row": "String", "day": "Nullable(Date32)"}
+
+
+@dataclass(frozen=True)
+class Rejection:
+    key: str
+    """A JSON object of Postgres's text. For a keyless table it is the whole row."""
+    column: str
+    reason: str
+    row: str
+    day: Day
+
+    def __str__(self) -> str:
+        return f"row {self.key[:200]} is set aside: {self.reason}"
+
+
+def rejections(raw: RawTable, texts: pa.Table, converted: Converted) -> dict[str, Rejection]:
+    if not converted.unfit:
+        return {}
+    at = [unfit.row for unfit in converted.unfit]
+    days = raw.days_of(converted.rows.take(at)).to_pylist()
+    found = {}
+    for unfit, row, day in zip(converted.unfit, texts.take(at).to_pylist(), days, strict=True):
+        shown = {name: text and text[:_LONGEST_VALUE] for name, text in row.items()}
+        key = _json({name: row[name] for name in raw.layout.key} or shown)
+        found[key] = Rejection(
+            key, unfit.column.name, _reason(unfit.column, row[unfit.column.name]), _json(shown), day
+        )
+    return found
+
+
+def _json(row: Mapping[str, str | None]) -> str:
+    return json.dumps(row, ensure_ascii=False)
+
+
+def _reason(column: Column, text: str | None) -> str:
+    if text is None:
+        return f"column {column.name!r} is NULL but was planned as NOT NULL. Run `trueup plan`"
+    return (
+        f"column {column.name!r} holds {text[:60]!r}, which does not fit {column.plain_type}. "
+        f"Keep it with `types: {{{column.name}: text}}`, then run `trueup plan`"
+    )
+
+
+def read_rejected(ledger: Ledger, table: str) -> dict[str, Rejection]:
+    found = ledger.clickhouse.rows(
+        f"SELECT key, column, reason, '', day FROM {ledger.rejected} FINAL "
+        f"WHERE table = {ch_text(table)} AND active ORDER BY key"
+    )
+    return {row[0]: Rejection(*row) for row in found}
+
+
+def key_table(layout: Layout, keys: Iterable[str]) -> pa.Table:
+    return pa.Table.from_pylist(
+        list(map(json.loads, keys)), pa.schema(dict.fromkeys(layout.key, pa.string()))
+    )
+
+
+class RejectedRows:
+    """One table's rejected rows, for the holder of its lock."""
+
+    def __init__(self, ledger: Ledger, claim: Claim, layout: Layout) -> None:
+        self._ledger, self._claim, self._layout = ledger, claim, layout
+        self._lock = threading.Lock()
+        self.current = read_rejected(ledger, layout.name)
+
+    def among(self, keys: pa.Table) -> list[str]:
+        """Which of these keys, given as Postgres's text, are set aside now."""
+        if not self.current:
+            return []
+        key = list(self._layout.key)
+        likely = pc.is_in(keys[key[0]], key_table(self._layout, self.current)[key[0]].combine_chunks())
+        return [
+            each for each in map(_json, keys.select(key).filter(likely).to_pylist()) if each in self.current
+        ]
+
+    def update(self, found: Mapping[str, Rejection], looked_at: Iterable[str] = ()) -> None:
+        """Set `found` aside, and release the other keys that were looked at."""
+        with self._lock:
+            added = [each for key, each in found.items() if self.current.get(key) != replace(each, row="")]
+            released = [self.current[key] for key in set(looked_at) - found.keys()]
+            if added and len(self.current.keys() | found.keys()) - len(released) > MOST_REJECTED:
+                raise too_many_unfit(added[0].column)
+            self._write(added, active=True)
+            self._write(released, active=False)
+            self.current |= {each.key: replace(each, row="") for each in added}
+            for each in released:
+                del self.current[each.key]
+
+    def _write(self, changed: list[Rejection], *, active: bool) -> None:
+        if changed:
+            schema = pa.schema(dict.fromkeys(_TYPES, pa.string()) | {"day": pa.date32()})
+            self._claim.insert(
+                self._ledger.rejected,
+                f"SELECT {ch_text(self._layout.name)}, *, {active}, {self._claim.stamp()} FROM {BATCH}",
+                Rows(pa.Table.from_pylist(list(map(asdict, changed)), schema), _TYPES),
+            )

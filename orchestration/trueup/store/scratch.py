@@ -1,0 +1,38 @@
+"""Short-lived ClickHouse tables, so that a comparison's size is not bounded by this process's memory."""
+
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from trueup.errors import TrueupError
+from trueup.quoting import ch_name, ch_text
+from trueup.store.client import ClickHouse
+
+_PREFIX = "_tu_scratch_"
+_ABANDONED_SECONDS = 86_400
+
+
+@contextmanager
+def scratch_table(clickhouse: ClickHouse, types: Mapping[str, str], order: str = "tuple()") -> Iterator[str]:
+    name = clickhouse.table(f"{_PREFIX}{int(time.time())}_{secrets.token_hex(4)}")
+    columns = ", ".join(f"{ch_name(column)} {type_} CODEC(LZ4)" for column, type_ in types.items())
+    clickhouse.run(
+        f"CREATE TABLE {name} ({columns}) ENGINE = MergeTree ORDER BY {order} SETTINGS fsync_after_insert = 0, "
+        "fsync_part_directory = 0, max_bytes_to_merge_at_max_space_in_pool = 1000000"
+    )
+    try:
+        yield name
+    finally:
+        with suppress(TrueupError):  # if ClickHouse is gone, `drop_abandoned` gets it later
+            clickhouse.run(f"DROP TABLE IF EXISTS {name} SETTINGS max_table_size_to_drop = 0")
+
+
+def drop_abandoned(clickhouse: ClickHouse) -> None:
+    """Drop scratch tables that a killed process left behind."""
+    too_old = f"{_PREFIX}{int(time.time()) - _ABANDONED_SECONDS}"
+    for (name,) in clickhouse.rows(
+        f"SELECT name FROM system.tables WHERE database = {ch_text(clickhouse.database)} "
+        f"AND startsWith(name, '{_PREFIX}') AND name < '{too_old}'"
+    ):
+        clickhouse.run(f"DROP TABLE IF EXISTS {clickhouse.table(name)} SETTINGS max_table_size_to_drop = 0")

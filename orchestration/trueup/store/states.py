@@ -1,0 +1,132 @@
+"""What the ledger holds about each source and table."""
+
+from datetime import date
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import summaries
+from trueup.schema.summaries import Summary
+from trueup.store.ledger import Ledger
+
+
+class State(BaseModel):
+    @classmethod
+    def parse(cls, text: str | None) -> Self:
+        return cls.model_validate_json(text or "{}")
+
+    def text(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+class SourceState(State):
+    """Written by the process that follows the source. Positions are LSNs."""
+
+    slot: str = ""
+    """Set once this ledger has claimed the slot as its own."""
+    publication: str = ""
+    position: int = 0
+    """Live tables hold everything that was committed before this."""
+    acknowledged: int = 0
+    """The slot has been allowed to move this far. If it is further on, there is a gap."""
+    watched: int = 0
+    """Where the source was when its catalog was last examined."""
+
+
+class Flow(State):
+    """Where a table stands in its source's stream. Written by the process that follows the source."""
+
+    state: Literal["loading", "recovering", "replaying", "live", "paused"] = "loading"
+    since: int = 0
+    """While not live, the stream is kept from here on."""
+    until: int = 0
+    """While replaying, where the table becomes live."""
+    reason: str = ""
+    paused_at: float = 0
+    retry_at: float = 0
+    shape: str = ""
+    storage: dict[str, str] = {}
+    """Identifiers that change when rows change with no event."""
+
+    @property
+    def flowing(self) -> bool:
+        return self.state in ("live", "replaying")
+
+
+class LoadPlan(BaseModel):
+    since: int
+    storage: dict[str, str]
+    planned_for: str
+    """The layout that the parts done so far were loaded under."""
+    parts: list[str]
+    started: list[int] = []
+    done: list[int] = []
+
+
+class CursorState(BaseModel):
+    safe: str | None = None
+    """No row can still appear with a cursor value below this."""
+    candidate: str | None = None
+    """Becomes `safe` once the transactions below have ended."""
+    waits_for: list[str] = []
+    waits_below_xid: int = 0
+    seen: str = ""
+    """A digest of the source's rows from `safe` on, as last read."""
+
+
+class TableState(State):
+    """Written only by the holder of the table's lock."""
+
+    objects: dict[str, str] = {}
+    load: LoadPlan | None = None
+    loaded: bool = False
+    closed: date = date.min
+    """Days before this are sealed, and their raw rows no longer count."""
+    whole_from: dict[str, date] = {}
+    """For each summary that has been filled, the first day from which it is complete."""
+    open_days: list[str] = []
+    """Days that an insert may be touching. After a crash, their summaries are trued up."""
+    cursor: CursorState = CursorState()
+    read_at: float = 0
+    """When a table with no stream was last read."""
+    activity: str = ""
+    """The source's write counters for the table at that time."""
+
+    def shape(self, layout: Layout) -> str:
+        return f"{layout.shape} {self.objects.get(layout.raw)}"
+
+    def unfilled(self, layout: Layout) -> list[Summary]:
+        return [s for s in summaries(layout) if self.whole_from.get(s.table, date.max) > s.first_live_day()]
+
+    def filled(self, layout: Layout) -> list[Summary]:
+        unfilled = self.unfilled(layout)
+        return [summary for summary in summaries(layout) if summary not in unfilled]
+
+    def first_open_day(self, layout: Layout) -> date:
+        """Changes to earlier days are not written."""
+        return max(self.closed, layout.first_live_day())
+
+    def first_raw_day(self, layout: Layout) -> date:
+        """From here on the raw table is whole, so rollups can be checked against it."""
+        return max(self.closed, layout.first_day_on_disk())
+
+    def needs_refill(self, layout: Layout) -> bool:
+        """The retention was raised, and the source still has days that had expired."""
+        return self.closed > max(layout.first_live_day(), layout.first_unpruned_day())
+
+
+def source_state(ledger: Ledger, source: str) -> SourceState:
+    return SourceState.parse(ledger.value("source", source))
+
+
+def table_state(ledger: Ledger, table: str) -> TableState:
+    return TableState.parse(ledger.value("table", table))
+
+
+def table_states(ledger: Ledger) -> dict[str, TableState]:
+    return {fact.name: TableState.parse(fact.value) for fact in ledger.read("table")}
+
+
+def flows(ledger: Ledger) -> dict[str, Flow]:
+    return {fact.name: Flow.parse(fact.value) for fact in ledger.read("flow")}

@@ -1,0 +1,77 @@
+"""Checking and mending rollups and look-up tables: the one operation, applied to sums."""
+
+from trueup.days import Day, Days
+from trueup.schema.expressions import day_of, row_hash, within
+from trueup.schema.summaries import ROWS, Summary
+from trueup.store.claim import Claim
+from trueup.store.raw import RawTable, checksum
+
+
+class SummaryTable:
+    def __init__(self, raw: RawTable, summary: Summary) -> None:
+        self._raw = raw
+        self._clickhouse = raw.clickhouse
+        self.summary = summary
+        self.name = raw.clickhouse.table(summary.table)
+        self._day = day_of(summary.time.name if summary.time else None)
+        self._sums = [each.name for each in summary.sums]
+
+    def wrong_days(self, days: Days) -> dict[Day, int]:
+        """The days on which this is not the summary of the raw rows, with how many groups differ."""
+        days = self._doubtful(days)
+        if not days:
+            return {}
+        difference = self._difference(self._from_raw(days), days)
+        return dict(
+            self._clickhouse.rows(
+                f"SELECT {self._day} AS _tu_day, count() FROM ({difference}) GROUP BY _tu_day"
+            )
+        )
+
+    def true_up(self, claim: Claim, days: Days) -> None:
+        if days := self._doubtful(days):
+            claim.insert(self.name, self._difference(self._from_raw(days), days))
+
+    def true_up_from(self, claim: Claim, table: str, days: Days) -> None:
+        """Make these days equal those of another table with the same columns."""
+        claim.insert(self.name, self._difference(self._rows(table, days), days))
+
+    def checksums(self, days: Days, table: str | None = None) -> dict[Day, str]:
+        """The same whether or not the table's parts have merged."""
+        hashes = row_hash(self.summary.groups, [f"toString({name})" for name in self._sums])
+        netted = self._netted(self._rows(table or self.name, days))
+        return dict(
+            self._clickhouse.rows(
+                f"SELECT {self._day} AS _tu_day, {checksum(hashes)} FROM ({netted}) GROUP BY _tu_day"
+            )
+        )
+
+    def _doubtful(self, days: Days) -> Days:
+        """A look-up table is as long as its raw table, so days are ruled out first without grouping rows."""
+        if self.summary.is_rollup or not days:
+            return days
+        hashed, scope = row_hash(self.summary.groups), self._raw.within(days)
+        found = self._clickhouse.rows(
+            f"SELECT _tu_day FROM ("
+            f"SELECT {self._day} AS _tu_day, toInt64({hashed}) * _sign AS _tu_term FROM {self._raw.name} WHERE {scope} "
+            f"UNION ALL SELECT {self._day}, toInt64({hashed}) * -{ROWS} FROM {self.name} WHERE {scope}"
+            ") GROUP BY _tu_day HAVING sum(_tu_term) != 0"
+        )
+        doubtful = Days.of(day for (day,) in found)
+        return doubtful if doubtful == doubtful.widened() else days
+
+    def _from_raw(self, days: Days) -> str:
+        return self.summary.select(self._raw.name, self._raw.within(days))
+
+    def _rows(self, table: str, days: Days, sign: str = "") -> str:
+        sums = ", ".join(f"{sign}{name} AS {name}" for name in self._sums)
+        return (
+            f"SELECT {self.summary.group_names}, {sums} FROM {table} WHERE {within(self.summary.time, days)}"
+        )
+
+    def _difference(self, wanted: str, days: Days) -> str:
+        return self._netted(f"{wanted} UNION ALL {self._rows(self.name, days, '-')}")
+
+    def _netted(self, rows: str) -> str:
+        groups, sums = self.summary.group_names, ", ".join(f"sum({name}) AS {name}" for name in self._sums)
+        return f"SELECT {groups}, {sums} FROM ({rows}) GROUP BY {groups} HAVING {self.summary.not_empty}"

@@ -1,0 +1,177 @@
+"""The one writer of a table: fenced, and careful to leave a trail that a crash can be mended from."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+
+from trueup.days import EVERY_DAY, Day, Days, day_from_text, day_text
+from trueup.errors import TransientError
+from trueup.failpoints import failpoint
+from trueup.progress import counted, log
+from trueup.quoting import ch_names
+from trueup.schema.layout import QUIET_BIT, Layout
+from trueup.schema.rollups import summaries
+from trueup.schema.summaries import Summary
+from trueup.store.claim import Claim
+from trueup.store.client import BATCH, Rows
+from trueup.store.ledger import Fact, Ledger
+from trueup.store.raw import RawTable
+from trueup.store.rejected import RejectedRows
+from trueup.store.states import TableState, table_state
+from trueup.store.summaries import SummaryTable
+
+SLICE_BYTES = 48 << 20
+_MOST_SLICE_ROWS = 250_000
+_MOST_IDLE_OPEN_DAYS = 128
+
+
+class LayoutChangedError(TransientError):
+    """The table was migrated after this process read its layout."""
+
+
+@dataclass
+class Written:
+    added: int = 0
+    cancelled: int = 0
+    days: set[Day] = field(default_factory=set)
+
+
+def slice_rows(bytes_a_row: float) -> int:
+    """How many rows of this size may be in memory at once."""
+    return int(np.clip(SLICE_BYTES / max(bytes_a_row, 1), 10, _MOST_SLICE_ROWS))
+
+
+def claim_table(ledger: Ledger, name: str, confirm_lock: Callable[[], object]) -> Claim:
+    claim = Claim(ledger, f"table {name}", confirm_lock)
+    claim.wait_out_earlier_inserts()
+    return claim
+
+
+def scope_of(summary: Summary, layout: Layout, state: TableState, days: Days) -> Days:
+    """Those of `days` on which a summary has to equal the raw table."""
+    days = days.since(summary.first_live_day())
+    return days.since(state.first_raw_day(layout)) if summary.is_rollup else days
+
+
+class Writer:
+    """Make one only while holding the table's lock. Several threads may insert through it."""
+
+    def __init__(self, ledger: Ledger, layout: Layout, claim: Claim, written: Written | None = None) -> None:
+        self.ledger, self.layout, self.claim = ledger, layout, claim
+        migrated = ledger.value("layout", layout.name)
+        if not migrated or Layout.model_validate_json(migrated) != layout:
+            raise LayoutChangedError(f"{layout.name} was migrated meanwhile.")
+        self.raw = RawTable(ledger.clickhouse, layout)
+        self.state = table_state(ledger, layout.name)
+        self.rejected = RejectedRows(ledger, claim, layout)
+        self.written = written or Written()
+        self.bytes_a_row = self.raw.bytes_a_row()
+        self._changed: set[Day] = set()
+        self._lock = threading.RLock()
+        self._recover()
+
+    def _recover(self) -> None:
+        """An insert is not atomic with its views, so one that was cut short may have left them behind."""
+        if torn := set(map(day_from_text, self.state.open_days)):
+            log.info(
+                "%s: checking %s that an interrupted writer had open",
+                self.layout.name,
+                counted(len(torn), "day"),
+            )
+            for summary in summaries(self.layout):
+                self.true_up_summary(summary, Days.of(torn).widened())
+            failpoint("recovered")
+            self._changed |= torn
+            self.close()
+
+    def true_up_summary(self, summary: Summary, days: Days) -> None:
+        SummaryTable(self.raw, summary).true_up(self.claim, scope_of(summary, self.layout, self.state, days))
+
+    def stored(self, keys: pa.Table) -> pa.Table:
+        return self.raw.stored(keys, self.state.first_open_day(self.layout))
+
+    def unexpired(self, rows: pa.Table) -> pa.Table:
+        return self.raw.since(rows, self.state.first_open_day(self.layout))
+
+    def insert(self, additions: pa.Table, cancels: pa.Table | None = None, *, quiet: bool = False) -> None:
+        """`quiet` rows reach look-up tables but not rollups."""
+        rows, undone = additions, cancels.num_rows if cancels else 0
+        version = self._new_version(quiet)
+        signed, extra = f"1, {version}", {}
+        if undone:
+            rows = pa.concat_tables([cancels, additions], promote_options="default")
+            signed = f"ifNull(_sign, 1), ifNull(_version, {version})"
+            extra = {"_sign": "Nullable(Int8)", "_version": "Nullable(UInt64)"}
+        if not rows.num_rows:
+            return
+        self.touch(self.raw.days_of(rows).unique().to_pylist())
+        failpoint("before_insert")
+        select = f"SELECT {ch_names(self.layout.names)}, {signed} FROM {BATCH}"
+        self.claim.insert(self._into, select, Rows.of(rows, self.layout.columns, **extra))
+        failpoint("after_insert")
+        with self._lock:
+            self.written.added += additions.num_rows
+            self.written.cancelled += undone
+            self.bytes_a_row = max(self.bytes_a_row, rows.nbytes / max(rows.num_rows, 100))
+
+    def _new_version(self, quiet: bool) -> str:
+        """A version names one content. Where nothing enforces the key, the content goes into it."""
+        version = str(self.claim.stamp())
+        if not self.layout.streamed:
+            version = f"bitShiftRight(cityHash64({self.raw.hash}, {version}), {64 - QUIET_BIT})"
+        return f"toUInt64({version} + {quiet << QUIET_BIT})"
+
+    def cancel_all(self, but: str = "false") -> None:
+        """The difference when nothing is wanted. The rows never leave ClickHouse."""
+        days = EVERY_DAY.since(self.state.first_open_day(self.layout))
+        counts = self.raw.rows_by_day(days)
+        self.touch(counts)
+        self.claim.insert(
+            self._into,
+            f"SELECT {ch_names(self.layout.names)}, -_sign, _version FROM {self.raw.name} FINAL "
+            f"WHERE {self.raw.within(days)} AND NOT {but}",
+        )
+        self.written.cancelled += sum(counts.values()) - sum(self.raw.rows_by_day(days).values())
+
+    @property
+    def _into(self) -> str:
+        return f"{self.raw.name} ({ch_names(self.layout.names)}, _sign, _version)"
+
+    def touch(self, days: Iterable[Day]) -> None:
+        """Record that these days are about to change."""
+        days = set(days)
+        with self._lock:
+            if unopened := set(map(day_text, days)).difference(self.state.open_days):
+                self.state.open_days += sorted(unopened)
+                self.save()
+            self.note_changed(days)
+
+    def note_changed(self, days: Iterable[Day]) -> None:
+        with self._lock:
+            days = set(days)
+            self._changed |= days
+            self.written.days |= days
+
+    def save(self, *more: Fact) -> None:
+        with self._lock:
+            self.ledger.write([self._state_fact(), *more])
+
+    def _state_fact(self) -> Fact:
+        return self.claim.fact("table", self.layout.name, self.state.text())
+
+    def settled(self, *, closing: bool = False) -> list[Fact]:
+        """The facts to write once no insert is under way. A few days stay open, to save the next batch a write."""
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        facts = [self.claim.fact("day", self.layout.name, now, day_text(day)) for day in self._changed]
+        self._changed.clear()
+        if len(self.state.open_days) > (0 if closing else _MOST_IDLE_OPEN_DAYS):
+            self.state.open_days = []
+            facts.append(self._state_fact())
+        return facts
+
+    def close(self) -> None:
+        self.ledger.write(self.settled(closing=True))

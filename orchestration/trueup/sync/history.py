@@ -1,0 +1,110 @@
+"""Days before the raw table's retention: rollups that outlive their rows, and raw days brought back."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from trueup.days import EVERY_DAY, Days
+from trueup.failpoints import failpoint
+from trueup.progress import bar, log
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import rollups
+from trueup.schema.summaries import Summary
+from trueup.store.client import BATCH, Rows
+from trueup.store.raw import RawTable
+from trueup.store.scratch import scratch_table
+from trueup.store.seals import discard_closed_rows, sealing
+from trueup.store.summaries import SummaryTable
+from trueup.store.writer import Writer
+from trueup.sync.difference import Sieve
+from trueup.sync.session import Session
+
+Scopes = Sequence[tuple[Summary, Days]]
+
+
+@dataclass(frozen=True)
+class FromSource:
+    """A rollup's days as the source gives them now, in a scratch table."""
+
+    stored: SummaryTable
+    days: Days
+    scratch: str
+
+
+@contextmanager
+def rollups_from_source(
+    session: Session, layout: Layout, scopes: Scopes
+) -> Iterator[tuple[list[FromSource], Sieve]]:
+    """One pass and one snapshot: no replay could mend a row that was missed or read twice."""
+    clickhouse = session.ledger.clickhouse
+    raw = RawTable(clickhouse, layout)
+    sieve, built, days = Sieve(raw), [], Days()
+    with ExitStack() as cleanup:
+        for summary, scope in scopes:
+            if scope:
+                types = {g.name: g.plain_type for g in summary.groups} | {
+                    s.name: s.type for s in summary.sums
+                }
+                scratch = cleanup.enter_context(scratch_table(clickhouse, types))
+                built.append(FromSource(SummaryTable(raw, summary), scope, scratch))
+                days |= scope
+
+        def add(texts: pa.Table) -> None:
+            rows = Rows.of(sieve(texts), layout.columns)
+            for each in built:
+                select = each.stored.summary.select(f"(SELECT *, toInt8(1) AS _sign FROM {BATCH})")
+                clickhouse.run(f"INSERT INTO {each.scratch} {select}", rows)
+            advance(texts.num_rows)
+
+        if days:
+            reader = session.source(layout.source).reader(layout)
+            with bar(f"Reading expired days of {layout.name}", reader.expected_rows(days)) as advance:
+                reader.scan(days, add)
+        yield built, sieve
+
+
+def rebuild_expired(session: Session, layout: Layout, scopes: Scopes) -> None:
+    with rollups_from_source(session, layout, scopes) as (built, sieve):
+        if built:
+            with session.writer(layout) as writer:
+                for each in built:
+                    reseal(writer, each, each.days)
+                    sieve.record(writer, each.days)
+
+
+def reseal(writer: Writer, fresh: FromSource, days: Days) -> None:
+    wanted = fresh.stored.checksums(days, fresh.scratch)
+    differing = {day for day, _ in wanted.items() ^ fresh.stored.checksums(days).items()}
+    if differing:
+        fresh.stored.true_up_from(writer.claim, fresh.scratch, days)
+        writer.note_changed(differing)
+    failpoint("before_reseal")
+    writer.close()
+    writer.ledger.write(sealing(writer, fresh.stored.summary.table, days, wanted))
+
+
+def refill(session: Session, writer: Writer) -> None:
+    """After the retention was raised: bring raw days back without counting them in rollups again."""
+    layout, state = writer.layout, writer.state
+    first = max(layout.first_live_day(), layout.first_unpruned_day())
+    days = EVERY_DAY.since(first).before(state.closed)
+    log.info("%s: refilling the raw days before %s", layout.name, state.closed)
+    discard_closed_rows(writer)
+    reader, sieve = session.source(layout.source).reader(layout), Sieve(writer.raw)
+
+    def insert(texts: pa.Table) -> None:
+        writer.insert(sieve(texts), quiet=True)
+        advance(texts.num_rows)
+
+    with bar(f"Refilling {layout.name}", reader.expected_rows(days)) as advance:
+        reader.scan(days, insert)
+    sieve.record(writer, days)
+    for summary in rollups(layout):
+        writer.touch(SummaryTable(writer.raw, summary).checksums(days))
+    state.closed = first
+    writer.save()
+    failpoint("refilled")
+    for summary in rollups(layout):
+        writer.true_up_summary(summary, days)

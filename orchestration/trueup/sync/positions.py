@@ -1,0 +1,98 @@
+"""Where a source and each of its tables stand in the stream, as kept by the source's one follower."""
+
+import time
+from collections.abc import Iterable
+
+from trueup.progress import log
+from trueup.schema.layout import Layout
+from trueup.store.claim import Claim
+from trueup.store.ledger import Fact, Ledger
+from trueup.store.states import Flow, flows, source_state
+from trueup.sync.bring_up import BroughtUp
+
+RETRY_PAUSED_SECONDS = 15
+
+
+class Positions:
+    def __init__(self, ledger: Ledger, name: str, claim: Claim) -> None:
+        self._ledger, self._name, self._claim = ledger, name, claim
+        self.source = source_state(ledger, name)
+        self.layouts: dict[str, Layout] = {}
+        self.flows: dict[str, Flow] = {}
+        self._saved = {("source", name): self.source.text()}
+
+    def track(self, layouts: Iterable[Layout]) -> None:
+        self.layouts = {layout.name: layout for layout in layouts if layout.source == self._name}
+        known = {name: flow for name, flow in flows(self._ledger).items() if name not in self.flows}
+        self._saved |= {("flow", name): flow.text() for name, flow in known.items()}
+        self.flows = {
+            name: self.flows.get(name) or known.get(name) or Flow(since=self.source.position)
+            for name in self.layouts
+        }
+
+    def streamed(self) -> dict[str, Flow]:
+        return {name: flow for name, flow in self.flows.items() if self.layouts[name].streamed}
+
+    @property
+    def replay_start(self) -> int:
+        return self._earliest("replaying")
+
+    def _earliest(self, *states: str) -> int:
+        return min([self.source.position, *(f.since for f in self.streamed().values() if f.state in states)])
+
+    def applied(self, table: str) -> int:
+        """Transactions that committed before this are in the table already."""
+        flow = self.flows[table]
+        return flow.since if flow.state == "replaying" else self.source.position
+
+    def advance(self, position: int) -> None:
+        self.source.position = max(self.source.position, position)
+        for flow in self.streamed().values():
+            if flow.state == "replaying":
+                flow.since = max(flow.since, position)
+                if flow.since == self.source.position >= flow.until:
+                    flow.state, flow.since, flow.until = "live", 0, 0
+
+    def recover(self, table: str, reason: str) -> None:
+        """Take a table off the stream until it has been trued up. The stream is kept for it from here."""
+        flow = self.flows[table]
+        if flow.flowing:
+            log.warning("%s: %s. Catching up by difference", table, reason)
+        flow.state, flow.since = "recovering" if flow.shape else "loading", self.source.position
+        flow.reason = reason
+
+    def pause(self, table: str, reason: str, attempt_seconds: float = 0) -> None:
+        """A paused table does not hold the slot. A failed attempt to resume it may have been costly."""
+        flow = self.flows[table]
+        if reason != flow.reason:
+            log.error("%s is paused: %s", table, reason)
+        flow.state, flow.reason, flow.paused_at = "paused", reason, time.time()
+        flow.retry_at = flow.paused_at + max(RETRY_PAUSED_SECONDS, 10 * attempt_seconds)
+
+    def rejoin(self, table: str, done: BroughtUp) -> None:
+        state = "replaying" if self.layouts[table].streamed else "live"
+        self.flows[table] = Flow(
+            state=state, since=done.since, until=done.until, shape=done.shape, storage=done.storage
+        )
+
+    def restart_at(self, position: int) -> None:
+        """There is a gap in the stream, so no table can rely on it."""
+        self.source.position = self.source.watched = position
+        for flow in self.streamed().values():
+            if flow.state != "paused":
+                flow.state, flow.since = "recovering" if flow.shape else "loading", position
+                flow.reason = "the stream has a gap" if flow.shape else ""
+        self.save()
+
+    def save(self, *more: Fact) -> None:
+        """Write whatever changed, in one insert. Only then may the slot be told `source.acknowledged`."""
+        self.source.acknowledged = self._earliest("loading", "recovering", "replaying")
+        now = {("flow", name): flow.text() for name, flow in self.flows.items()}
+        now["source", self._name] = self.source.text()
+        changed = {about: text for about, text in now.items() if self._saved.get(about) != text}
+        facts = [
+            self._claim.fact("flow" if kind == "flow" else "source", name, text)
+            for (kind, name), text in changed.items()
+        ]
+        self._ledger.write([*facts, *more])
+        self._saved |= changed

@@ -1,0 +1,52 @@
+"""Routine work on one table: reading it by cursor or by snapshot, and sealing its old days."""
+
+import time
+
+from trueup.days import EVERY_DAY
+from trueup.progress import log
+from trueup.schema.layout import Layout
+from trueup.sources.postgres.cursor import Cursor
+from trueup.store.seals import Seals, seal_expired, seal_raw
+from trueup.store.states import table_state
+from trueup.sync.apply import apply_rows
+from trueup.sync.difference import comparable_days, true_up_days
+from trueup.sync.session import Session
+
+
+def take_snapshot(session: Session, layout: Layout) -> None:
+    """The difference over the whole table. For a cursor table, this is what finds deletes."""
+    true_up_days(session, layout, comparable_days(session, layout, EVERY_DAY))
+
+
+def seal_due(session: Session, layout: Layout) -> None:
+    """Seal the days that have expired from the raw table, and those that the source has begun to prune."""
+    state = table_state(session.ledger, layout.name)
+    pruned = EVERY_DAY.since(state.first_open_day(layout)).before(layout.first_unpruned_day())
+    unsealed = pruned and Seals(session.ledger, layout.name).written_since(layout.raw, pruned)
+    if state.loaded and (unsealed or state.closed < layout.first_live_day()):
+        with session.writer(layout) as writer:
+            seal_raw(writer, pruned)
+            for rollup in seal_expired(writer, layout.first_live_day()):
+                log.warning(
+                    "%s disagrees with expired raw days, so they are not sealed. Run `trueup verify --repair`",
+                    rollup,
+                )
+
+
+def cursor_has_news(session: Session, layout: Layout) -> bool:
+    state = table_state(session.ledger, layout.name).cursor
+    return Cursor(session.source(layout.source).reader(layout), state).advanced() != state
+
+
+def poll_cursor(session: Session, layout: Layout) -> None:
+    if not cursor_has_news(session, layout):
+        return
+    with session.writer(layout) as writer:
+        reader, began = session.source(layout.source).reader(layout), time.time()
+        cursor = Cursor(reader, writer.state.cursor)
+        advanced = cursor.advanced()
+        if advanced.seen != cursor.state.seen:
+            for texts in reader.read(cursor.unsettled):
+                apply_rows(writer, texts)
+        writer.state.cursor, writer.state.read_at = advanced, began
+        writer.save()

@@ -1,0 +1,199 @@
+"""The ways to run a follower: until it has caught up, or for as long as the caller likes."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, suppress
+
+from trueup.errors import TransientError, TrueupError
+from trueup.progress import log
+from trueup.schema.layout import Layout
+from trueup.sources.postgres import moments
+from trueup.sources.postgres.preflight import streaming_checks
+from trueup.sources.postgres.source import PostgresSource
+from trueup.store.claim import Claim
+from trueup.store.states import Flow, TableState, flows, source_state, table_states
+from trueup.sync.attachment import detach
+from trueup.sync.follower import Follower
+from trueup.sync.positions import RETRY_PAUSED_SECONDS, Positions
+from trueup.sync.routine import poll_cursor, take_snapshot
+from trueup.sync.session import Session, source_lock
+from trueup.sync.watch import why_outdated
+from trueup.workspace.folder import Workspace
+
+_LONGEST_BACKOFF = 15
+
+
+@contextmanager
+def following(
+    session: Session, source: str, *, polls: bool = False, snapshots: bool = False
+) -> Iterator[Follower]:
+    """The caller has taken the source's lock. This gives it back."""
+    try:
+        with closing(Follower(session, source, polls=polls, snapshots=snapshots)) as follower:
+            yield follower
+            follower.finish()
+    finally:
+        session.source(source).locks.release(source_lock(source))
+
+
+def catch_up(session: Session, name: str) -> None:
+    """Return once all that the source had committed is applied, by this process or by the one that follows it."""
+    source, began = session.source(name), time.time()
+    layouts = [layout for layout in session.ledger.layouts().values() if layout.source == name]
+    target = _target(source) if any(layout.streamed for layout in layouts) else 0
+    told = False
+    while not source.locks.try_take(source_lock(name)):
+        if _caught_up_by_another(session, name, layouts, target, began):
+            break
+        if not told and time.time() - began > 5:
+            told = True
+            log.info("Another Trueup process is following %s. Waiting for it to catch up", name)
+        time.sleep(0.1)
+    else:
+        with following(session, name) as follower:
+            while follower.busy or (
+                follower.positions.streamed() and follower.positions.source.position < target
+            ):
+                follower.step(target)
+    _read_unstreamed(session, layouts, began)
+
+
+def _target(source: PostgresSource) -> int:
+    try:
+        return moments.mark(source.connection)
+    except TrueupError:
+        checks = streaming_checks(source.connection, needs_slot=False, needs_publication=False)
+        if problem := next((check.problem for check in checks if check.problem and not check.advisory), None):
+            raise TrueupError(problem) from None
+        raise
+
+
+def _caught_up_by_another(
+    session: Session, name: str, layouts: list[Layout], target: int, began: float
+) -> bool:
+    state = source_state(session.ledger, name)
+    if min(state.position, state.watched) < target:
+        return False
+    states, flowing = table_states(session.ledger), flows(session.ledger)
+    for layout in layouts:
+        flow, table = flowing.get(layout.name, Flow()), states.get(layout.name, TableState())
+        if flow.state == "paused":
+            if flow.paused_at < began and flow.retry_at < began + 2 * RETRY_PAUSED_SECONDS:
+                return False  # it is about to be tried again
+        elif flow.state != "live" or why_outdated(layout, table, flow) or table.unfilled(layout):
+            return False
+    return True
+
+
+def _read_unstreamed(session: Session, layouts: list[Layout], began: float) -> None:
+    states, flowing, failures = table_states(session.ledger), flows(session.ledger), []
+    for layout in layouts:
+        if not layout.streamed and flowing[layout.name].flowing and states[layout.name].read_at < began:
+            try:
+                (poll_cursor if layout.cursor else take_snapshot)(session, layout)
+            except TransientError:
+                raise
+            except TrueupError as error:
+                failures.append(f"{layout.name}: {error}")
+    if failures:
+        raise TrueupError("\n".join(failures))
+
+
+def follow(
+    workspace: Workspace,
+    name: str,
+    carry_on: Callable[[Follower | None], bool],
+    stop: threading.Event,
+    *,
+    snapshots: bool,
+) -> None:
+    """Follow a source, through restarts of either database, for as long as `carry_on` says.
+
+    It is asked after every step, and with no follower while the source is out of reach or another's.
+    """
+    backoff, slot = 0.0, ""
+    while not stop.is_set():
+        with Session(workspace, stop=stop) as session:
+            try:
+                while not session.source(name).locks.try_take(source_lock(name)):
+                    if not carry_on(None) or stop.wait(1):
+                        return
+                with following(session, name, polls=True, snapshots=snapshots) as follower:
+                    while carry_on(follower) and not stop.is_set():
+                        follower.step()
+                        backoff, slot = 0, follower.positions.source.slot
+                return
+            except TransientError as error:
+                if stop.is_set():
+                    return
+                backoff = min(max(2 * backoff, 0.25), _LONGEST_BACKOFF)
+                log.warning("%s Trying again in %g s", error, backoff)
+                guard_wal(session, name, slot)
+                if not carry_on(None):
+                    raise
+        stop.wait(backoff)
+
+
+def follow_all(workspace: Workspace) -> None:
+    """Follow every source until interrupted, or until one of them fails."""
+    stop, names = threading.Event(), workspace.declaration.sources_in_use
+    with ThreadPoolExecutor(max(len(names), 1)) as threads:
+        followers = [
+            threads.submit(follow, workspace, name, lambda *_: True, stop, snapshots=True) for name in names
+        ]
+        try:
+            for ended in wait(followers, return_when=FIRST_COMPLETED).done:
+                ended.result()
+        except KeyboardInterrupt:
+            log.info("Stopping")
+        finally:
+            stop.set()
+
+
+def detach_source(session: Session, name: str) -> list[str]:
+    if not session.ledger.id:
+        return []
+    source = session.source(name)
+    if not source.locks.try_take(source_lock(name)):
+        raise TrueupError(
+            f"Another Trueup process is following {name}. Stop it first, with `trueup down` if it is Dagster's."
+        )
+    positions = Positions(
+        session.ledger, name, Claim(session.ledger, source_lock(name), source.locks.confirm)
+    )
+    positions.track(session.ledger.layouts().values())
+    return detach(source, positions)
+
+
+def guard_wal(session: Session, name: str, slot_name: str) -> None:
+    """Keep to `max_wal` even while ClickHouse, and with it the ledger, is out of reach."""
+    limit = session.workspace.declaration.sources[name].max_wal
+    if not (limit and slot_name):
+        return
+    with suppress(TrueupError):
+        source = PostgresSource(session.workspace, name, "", session.stop)
+        with closing(source.connection):
+            slot = source.slot(slot_name)
+            if (status := slot.status()) and status.held_bytes > limit and not status.reader_pid:
+                log.warning("%s: dropping slot %s, which holds more WAL than max_wal", name, slot_name)
+                slot.drop()
+
+
+def retrying(workspace: Workspace, work: Callable[[Session], None], attempts: int = 6) -> None:
+    """Run `work`, again in a new session if a server drops out midway. One that is down at first is an error."""
+    for attempt in range(attempts):
+        with Session(workspace) as session:
+            if not attempt:
+                session.ledger.create()
+                for name in workspace.declaration.sources_in_use:
+                    session.source(name)
+            try:
+                return work(session)
+            except TransientError as error:
+                if attempt == attempts - 1:
+                    raise
+                log.warning("%s Trying again", error)
+        time.sleep(0.25 * 2**attempt)
+    return None

@@ -1,0 +1,126 @@
+"""One thread's connections to a workspace's databases, and the table locks that it holds."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Self
+
+from trueup.errors import TrueupError
+from trueup.schema.layout import Layout
+from trueup.sources.postgres.source import PostgresSource
+from trueup.store.client import ClickHouse
+from trueup.store.ledger import Ledger
+from trueup.store.writer import Writer, Written, claim_table
+from trueup.workspace.folder import Workspace
+
+
+def table_lock(name: str) -> str:
+    return f"table {name}"
+
+
+def source_lock(name: str) -> str:
+    return f"source {name}"
+
+
+class Session:
+    """Nothing in a session reconnects. After a `TransientError`, open a new one."""
+
+    def __init__(
+        self, workspace: Workspace, ledger: Ledger | None = None, stop: threading.Event | None = None
+    ) -> None:
+        self.workspace = workspace
+        self.stop = stop or threading.Event()
+        self._ledger = ledger
+        self._sources: dict[str, PostgresSource] = {}
+        self._writers: dict[str, Writer] = {}
+        self._written: dict[str, Written] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for source in self._sources.values():
+            source.connection.close()
+
+    def interrupt(self) -> None:
+        """From another thread: make whatever this session is doing end soon."""
+        self.stop.set()
+        for source in list(self._sources.values()):
+            source.connection.cancel()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return self._ledger or Ledger(ClickHouse(self.workspace.clickhouse(), self.workspace.database))
+
+    def source(self, name: str) -> PostgresSource:
+        if name not in self._sources:
+            self._sources[name] = PostgresSource(self.workspace, name, self.ledger.id, self.stop)
+        return self._sources[name]
+
+    def layouts(self, names: list[str] | None = None) -> list[Layout]:
+        """The named tables, or all declared ones, as they were last migrated."""
+        migrated, names = self.ledger.layouts(), self.workspace.table_names(names)
+        if missing := [name for name in names if name not in migrated]:
+            raise TrueupError(
+                f"{', '.join(missing)}: not in ClickHouse yet. Run `trueup plan`, then `trueup sync`."
+            )
+        return [migrated[name] for name in names]
+
+    def written(self, table: str) -> Written:
+        """What this session has changed in a table so far."""
+        return self._written.setdefault(table, Written())
+
+    def take_written(self) -> dict[str, Written]:
+        """What has changed since the last call."""
+        taken = {
+            name: Written(w.added, w.cancelled, set(w.days)) for name, w in self._written.items() if w.days
+        }
+        for each in self._written.values():
+            each.added = each.cancelled = 0
+            each.days.clear()
+        return taken
+
+    @property
+    def held(self) -> dict[str, Writer]:
+        return dict(self._writers)
+
+    def hold(self, layout: Layout) -> Writer:
+        """Take the table's lock, unless this session has it, and keep it until `release`."""
+        if layout.name not in self._writers:
+            locks = self.source(layout.source).locks
+            if not locks.try_take(table_lock(layout.name)):
+                for other in self.held:  # whoever has this lock may be waiting for one of those
+                    self.release(other)
+                locks.take(table_lock(layout.name))
+            try:
+                claim = claim_table(self.ledger, layout.name, locks.confirm)
+                self._writers[layout.name] = Writer(self.ledger, layout, claim, self.written(layout.name))
+            except BaseException:
+                locks.release(table_lock(layout.name))
+                raise
+        return self._writers[layout.name]
+
+    def release(self, table: str, *, cleanly: bool = True) -> None:
+        """After a failure, the table's open days are left for the next writer to check."""
+        if writer := self._writers.pop(table, None):
+            try:
+                if cleanly:
+                    writer.close()
+            finally:
+                self.source(writer.layout.source).locks.release(table_lock(table))
+
+    @contextmanager
+    def writer(self, layout: Layout) -> Iterator[Writer]:
+        if layout.name in self._writers:
+            yield self._writers[layout.name]
+            return
+        writer, finished = self.hold(layout), False
+        try:
+            yield writer
+            finished = True
+        finally:
+            self.release(layout.name, cleanly=finished)

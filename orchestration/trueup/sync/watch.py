@@ -1,0 +1,46 @@
+"""Notices what the stream does not tell: migrations, changes in the source's catalog, a slot gone bad."""
+
+from trueup.errors import TransientError
+from trueup.schema.layout import Layout
+from trueup.sources.postgres import catalog, moments
+from trueup.sources.postgres.source import PostgresSource, storage_changed, storage_of
+from trueup.store.states import Flow, TableState
+from trueup.sync.attachment import why_unusable
+from trueup.sync.positions import Positions
+
+
+def why_outdated(layout: Layout, state: TableState, flow: Flow) -> str | None:
+    """Why a migration left a flowing table unlike its source."""
+    if flow.shape != state.shape(layout):
+        return "its columns or its source were migrated"
+    if state.needs_refill(layout):
+        return "its retention was raised"
+    return None
+
+
+def watch_source(source: PostgresSource, positions: Positions) -> None:
+    streamed = [positions.layouts[name] for name in positions.streamed()]
+    if not streamed:
+        return
+    if gap := why_unusable(source, positions.source, source.slot().status()):
+        raise TransientError(f"{source.name}: {gap}.")
+    now = moments.flushed(source.connection)
+    relations = catalog.describe(source.connection, {layout.relation for layout in streamed})
+    publication = source.publication()
+    members, harmless = publication.members(), set()
+    for layout in streamed:
+        relation, flow = relations.get(layout.relation), positions.flows[layout.name]
+        if relation and not source.hazard(layout, relation):
+            harmless.add(relation.oid)
+        if not flow.flowing:
+            continue
+        if problem := source.problem(layout, relation):
+            positions.pause(layout.name, problem)
+        elif relation:
+            storage = storage_of(relation, members.get(relation.oid))
+            if storage_changed(flow.storage, storage):
+                positions.recover(layout.name, "it was rewritten, truncated or published anew")
+            flow.storage = storage
+    # A published table that has lost its replica identity fails the application's updates.
+    publication.keep_only(harmless)
+    positions.source.watched = now

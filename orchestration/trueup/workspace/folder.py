@@ -1,0 +1,100 @@
+"""A workspace: its folders, its declaration, and the secrets that the declaration points to."""
+
+import io
+import os
+import re
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from dotenv import dotenv_values
+
+from trueup.errors import TrueupError
+from trueup.local import engine
+from trueup.workspace.declaration import suggestion
+from trueup.workspace.reader import DeclarationFile, read_text
+
+FILE_NAME = "trueup.yaml"
+_CLICKHOUSE_URL_FORM = "write http(s)://user:password@host:port, with special characters percent-encoded"
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.state = self.root / ".trueup"
+        self.ddl = self.root / "ch_ddl"
+        self.dbt = self.root / "dbt_project"
+        self.file = DeclarationFile(self.root / FILE_NAME)
+        self.declaration = self.file.declaration
+
+    @staticmethod
+    def locate(start: Path) -> Path | None:
+        return next((p for p in (start, *start.parents) if (p / FILE_NAME).is_file()), None)
+
+    @staticmethod
+    def find() -> "Workspace":
+        if root := Workspace.locate(Path.cwd()):
+            return Workspace(root)
+        raise TrueupError(
+            f"There is no {FILE_NAME} here or above. Go to a workspace, make one with "
+            "`trueup init DIR --postgres URL`, or try `trueup demo`."
+        )
+
+    def expand(self, text: str, *path: str) -> str:
+        """Fill in each ${NAME} of the value at `path`, from the environment or else from .env."""
+
+        def value(match: re.Match[str]) -> str:
+            found = os.environ.get(match[1], self._dotenv().get(match[1])) or ""
+            if not found.strip():
+                raise self.file.error(
+                    path, f"{match[1]} is unset or empty. Set it in the environment or .env"
+                )
+            return found.strip()
+
+        return re.sub(r"\$\{(\w+)\}", value, text)
+
+    def _dotenv(self) -> dict[str, str | None]:
+        file = self.root / ".env"
+        return dotenv_values(stream=io.StringIO(read_text(file)), interpolate=False) if file.exists() else {}
+
+    def source_url(self, source: str) -> str:
+        return self.expand(self.declaration.sources[source].url, "sources", source, "url")
+
+    def table_names(self, asked: list[str] | None) -> list[str]:
+        """The tables that a command was given, or all of them."""
+        declared = list(self.declaration.tables)
+        for name in asked or ():
+            if name not in declared:
+                raise TrueupError(f"{FILE_NAME} declares no table {name!r}. {suggestion(name, declared)}")
+        return list(dict.fromkeys(asked or declared))
+
+    @property
+    def database(self) -> str:
+        name = self.expand(self.declaration.clickhouse.database, "clickhouse", "database")
+        if not re.fullmatch(r"[A-Za-z_]\w{0,62}", name, re.ASCII):
+            raise self.file.error(("clickhouse", "database"), "use up to 63 letters, digits and underscores")
+        return name
+
+    def clickhouse(self) -> engine.Endpoint:
+        """The declared server, or else the embedded engine, which this starts."""
+        declared, path = self.declaration.clickhouse.url, ("clickhouse", "url")
+        if not declared:
+            return engine.ensure_running(self.state)
+        try:
+            url = urlsplit(self.expand(declared, *path))
+            port = url.port
+        except ValueError:
+            raise self.file.error(path, _CLICKHOUSE_URL_FORM) from None
+        options = dict(parse_qsl(url.query))
+        if url.scheme not in ("http", "https") or not url.hostname or set(options) - {"ca_cert"}:
+            raise self.file.error(path, f"{_CLICKHOUSE_URL_FORM}. The only option is ?ca_cert=FILE")
+        if url.path.strip("/"):
+            raise self.file.error(path, "name the database in `clickhouse.database`, not in the URL")
+        secure = url.scheme == "https"
+        return engine.Endpoint(
+            host=url.hostname,
+            port=port or (8443 if secure else 8123),
+            user=unquote(url.username or "default"),
+            password=unquote(url.password or ""),
+            secure=secure,
+            ca_cert=str(self.root / options["ca_cert"]) if options else None,
+        )

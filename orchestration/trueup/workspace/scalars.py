@@ -1,0 +1,71 @@
+"""The kinds of single value that trueup.yaml holds."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any
+
+from croniter import croniter
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from trueup.workspace.metrics import parse_metric
+
+RESERVED_PREFIX = "_tu_"
+_SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_SECONDS |= {"d": 86400, "day": 86400}
+_BYTES = {"kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30, "tb": 1 << 40}
+
+
+def _amount(text: Any, units: dict[str, int], examples: str) -> float:
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,2})?) *([a-z]+?)s?", str(text).strip().lower())
+    unit = match and match[2].replace("ib", "b")
+    if not match or unit not in units or str(text).lower().endswith("ms") or not float(match[1]):
+        raise ValueError(f"{text!r} is not an amount with a unit, such as {examples}")
+    return float(match[1]) * units[unit]
+
+
+def _duration(text: Any) -> timedelta:
+    return timedelta(seconds=_amount(text, _SECONDS, "30s, 5m, 2h or 1d"))
+
+
+def _size(text: Any) -> int:
+    return int(_amount(text, _BYTES, "500MB or 20GB"))
+
+
+def _name(text: str) -> str:
+    if not 0 < len(text.encode()) <= 63 or not text.isprintable() or "/" in text:
+        raise ValueError(f"{text!r} is not a usable name: write 1 to 63 bytes of printable text with no '/'")
+    if text.startswith(RESERVED_PREFIX):
+        raise ValueError(f"names that start with {RESERVED_PREFIX} are Trueup's own. Choose another")
+    return text
+
+
+def _cron(text: str) -> str:
+    if len(text.split()) != 5 or not croniter.is_valid(text):
+        raise ValueError(f'{text!r} is not a cron schedule of five fields, such as "*/15 * * * *"')
+    return " ".join(text.split())
+
+
+def _metric(text: str) -> str:
+    parse_metric(text)
+    return text
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed twice. Remove one")
+    return names
+
+
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+Name = Annotated[str, AfterValidator(_name)]
+Columns = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    AfterValidator(_distinct),
+]
+DayCount = Annotated[int, Field(ge=1, le=15_000)]
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Size = Annotated[int, BeforeValidator(_size)]
+Cron = Annotated[str, AfterValidator(_cron)]
+Metric = Annotated[str, Field(max_length=400), AfterValidator(_metric)]
