@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from trueup.schema.slugs import slug
 from trueup.workspace.folder import Workspace
 
 EXECUTABLE = Path(sys.executable).with_name("dbt")
+MACROS = Path(__file__).with_name("templates") / "macros.sql"
 CLICKHOUSE_TARGET = "clickhouse"
 _NOTICE = "# Written by Trueup. It holds passwords, so keep it out of version control.\n"
 
@@ -88,8 +90,29 @@ def scratch_folder(workspace: Workspace, *, connected: bool) -> Iterator[Path]:
         yield Path(name)
 
 
-def run_dbt(workspace: Workspace, folder: Path, *arguments: str, check: bool = True) -> None:
-    paths = {"project-dir": workspace.dbt, "profiles-dir": folder, "target-path": folder, "log-path": folder}
+def _extracts_only(workspace: Workspace, folder: Path) -> Path:
+    """The project without its ClickHouse models, which may name tables that `plan` has yet to write down."""
+    project = folder / "extracts-only"
+    shutil.copytree(workspace.dbt / "models" / "extracts", project / "models" / "extracts")
+    for name in ("dbt_project.yml", "packages.yml", "package-lock.yml", "dbt_packages", "macros", "tests/generic"):
+        if (origin := workspace.dbt / name).exists():
+            (shutil.copytree if origin.is_dir() else shutil.copy)(origin, project / name)
+    (project / "macros").mkdir(exist_ok=True)
+    shutil.copy(MACROS, project / "macros" / "trueup.sql")
+    return project
+
+
+def run_dbt(
+    workspace: Workspace, folder: Path, *arguments: str, target: str = CLICKHOUSE_TARGET, check: bool = True
+) -> None:
+    project = workspace.dbt if target == CLICKHOUSE_TARGET else _extracts_only(workspace, folder)
+    paths = {
+        "target": target,
+        "project-dir": project,
+        "profiles-dir": folder,
+        "target-path": folder,
+        "log-path": folder,
+    }
     result = subprocess.run(
         [
             EXECUTABLE,

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from trueup.admin.dbt import MACROS
 from trueup.quoting import ch_name
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql
@@ -39,7 +40,7 @@ def generated(workspace: Workspace, layouts: list[Layout]) -> dict[Path, str | N
         "tables": tables,
     }
     files: dict[Path, str | None] = dict.fromkeys(folder.glob("stg_*.sql"))
-    files[workspace.dbt / "macros" / f"{SOURCE}.sql"] = (_TEMPLATES / "macros.sql").read_text()
+    files[workspace.dbt / "macros" / f"{SOURCE}.sql"] = MACROS.read_text()
     files[folder / "sources.yml"] = _yaml({"sources": [source]}, _NOTICE)
     files[folder / "staging.yml"] = _yaml({"models": [_staging_docs(layout) for layout in staged]}, _NOTICE)
     for layout in staged:
@@ -65,9 +66,7 @@ def _literal(text: str) -> str:
 
 
 def _grain(layout: Layout) -> str:
-    return (
-        f"one row for each {' and '.join(layout.key)}" if layout.key else "as in the source, which has no key"
-    )
+    return f"one row for each {' and '.join(layout.key)}" if layout.key else "as in the source, which has no key"
 
 
 def _description(layout: Layout) -> str:
@@ -87,9 +86,7 @@ def _column(column: Column) -> dict[str, Any]:
 
 
 def _source_tables(layout: Layout) -> list[dict[str, Any]]:
-    tables = [
-        _source_table(layout.name, _description(layout), list(map(_column, layout.columns)), layout.time)
-    ]
+    tables = [_source_table(layout.name, _description(layout), list(map(_column, layout.columns)), layout.time)]
     for name, rollup in layout.rollups.items():
         sql = RollupSql(layout, name)
         grain = ", ".join([rollup.grain, *sql.dimensions])
@@ -114,9 +111,7 @@ def _source_tables(layout: Layout) -> list[dict[str, Any]]:
     return tables
 
 
-def _source_table(
-    name: str, description: str, columns: list[dict[str, Any]], time: str | None
-) -> dict[str, Any]:
+def _source_table(name: str, description: str, columns: list[dict[str, Any]], time: str | None) -> dict[str, Any]:
     config: dict[str, Any] = {"meta": {"dagster": {"asset_key": asset_path(name)}}}
     if time:
         config["loaded_at_field"] = _literal(f"toDateTime64({ch_name(time)}, 0, 'UTC')")
@@ -138,9 +133,7 @@ def _staging_docs(layout: Layout) -> dict[str, Any]:
 def scaffold(project: Path, dated_tables: dict[str, str]) -> None:
     """A project with one example of a daily mart, if any table has a time. Existing files are left alone."""
     files = {project / "dbt_project.yml": (_TEMPLATES / "dbt_project.yml").read_text()}
-    plain = [
-        (table, time) for table, time in dated_tables.items() if (slug(table), slug(time)) == (table, time)
-    ]
+    plain = [(table, time) for table, time in dated_tables.items() if (slug(table), slug(time)) == (table, time)]
     for table, time in plain[:1]:
         name, column = f"mart_{table}_daily", ch_name(time)
         files[project / "models" / "marts" / f"{name}.sql"] = (

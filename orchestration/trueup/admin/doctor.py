@@ -60,9 +60,7 @@ def _clickhouse(session: Session) -> Iterator[Check]:
 
     def migrations() -> Iterator[Check]:
         waiting = len(pending(session).applied)
-        yield check(
-            "migrations", not waiting, f"{waiting} are not applied yet. Run `trueup sync`.", advisory=True
-        )
+        yield check("migrations", not waiting, f"{waiting} are not applied yet. Run `trueup sync`.", advisory=True)
 
     yield from _guarded("migrations", migrations)
 
@@ -70,9 +68,7 @@ def _clickhouse(session: Session) -> Iterator[Check]:
 def _source(session: Session, name: str, planned: dict[str, Layout], *, with_ledger: bool) -> Iterator[Check]:
     ledger_id = session.ledger.id if with_ledger else ""
     source = PostgresSource(session.workspace, name, ledger_id, threading.Event())
-    tables = {
-        table: each for table, each in session.workspace.declaration.tables.items() if each.source == name
-    }
+    tables = {table: each for table, each in session.workspace.declaration.tables.items() if each.source == name}
     with closing(source.connection):
         yield Check("connection", None)
         yield version_check(source.connection)
@@ -80,16 +76,12 @@ def _source(session: Session, name: str, planned: dict[str, Layout], *, with_led
             state = source_state(session.ledger, name) if ledger_id else SourceState()
             yield from _replication(source, state, knows_ledger=with_ledger)
         for table, declared in tables.items():
-            yield from _guarded(
-                f"table {table}", partial(_table, source, table, declared, planned.get(table))
-            )
+            yield from _guarded(f"table {table}", partial(_table, source, table, declared, planned.get(table)))
 
 
 def _replication(source: PostgresSource, state: SourceState, *, knows_ledger: bool) -> Iterator[Check]:
     unpublished = source.publication().ownership() is None
-    yield from streaming_checks(
-        source.connection, needs_slot=not source.slot().status(), needs_publication=unpublished
-    )
+    yield from streaming_checks(source.connection, needs_slot=not source.slot().status(), needs_publication=unpublished)
     yield check(
         "WAL limit",
         source.connection.value("SHOW max_slot_wal_keep_size") != "-1",
@@ -127,9 +119,7 @@ def _unplanned(source: PostgresSource, declared: Table, name: str) -> Relation:
     relation = catalog.describe(source.connection, [name]).get(name)
     if not relation:
         raise TrueupError(f"{name} does not exist. Correct `from`.")
-    stored = declared.columns or [
-        each.name for each in relation.attributes if each.name not in declared.exclude
-    ]
+    stored = declared.columns or [each.name for each in relation.attributes if each.name not in declared.exclude]
     if why := safety.why_unreadable(relation, stored, source.role):
         raise TrueupError(why)
     key, version = declared.key or relation.key, source.connection.version
@@ -143,11 +133,7 @@ def _unindexed(source: PostgresSource, relation: Relation, name: str, key: str, 
         "SELECT sum(greatest(reltuples, 0))::int8, pg_size_pretty(sum(pg_relation_size(oid))) FROM pg_class WHERE oid = ANY(%s::oid[])",
         [[leaf.oid for leaf in relation.leaves]],
     )[0]
-    cost = (
-        f"each check, so by default it is checked every {UNINDEXED_HOURS} hours"
-        if key == "time"
-        else "each poll"
-    )
+    cost = f"each check, so by default it is checked every {UNINDEXED_HOURS} hours" if key == "time" else "each poll"
     concurrently = "CONCURRENTLY " if relation.kind == "r" else ""
     return check(
         f"{key} index of {name}",

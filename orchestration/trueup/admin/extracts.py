@@ -36,13 +36,7 @@ def compile_extracts(workspace: Workspace) -> dict[str, Extract]:
         with dbt.scratch_folder(workspace, connected=False) as folder:
             offline = ("--no-introspect", "--no-populate-cache", "--indirect-selection=empty")
             dbt.run_dbt(
-                workspace,
-                folder,
-                "compile",
-                f"--target={dbt.source_target(source)}",
-                *offline,
-                "--select",
-                *wanted.values(),
+                workspace, folder, "compile", *offline, "--select", *wanted.values(), target=dbt.source_target(source)
             )
             nodes = dbt.read_json(folder / "manifest.json")["nodes"].values()
         models = {node["name"]: node for node in nodes if node["resource_type"] == "model"}

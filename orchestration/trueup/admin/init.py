@@ -34,9 +34,7 @@ _GOOD_TIMES = (
     r"^(event_?)?(time|timestamp|ts|date)$|start|sent|placed",
     r".",
 )
-_POOR_TIMES = re.compile(
-    r"updat|modif|chang|edit|delet|expir|birth|dob|due|until|(^|_)(end|last|next)|return|cancel"
-)
+_POOR_TIMES = re.compile(r"updat|modif|chang|edit|delet|expir|birth|dob|due|until|(^|_)(end|last|next)|return|cancel")
 _HEADER = f"""\
 # What Trueup keeps in ClickHouse. After a change, run `trueup plan`, then `trueup sync`.
 #
@@ -77,9 +75,7 @@ def init(folder: Path, url: str, only: list[str]) -> tuple[list[Choice], list[st
     tables = {choice.name: choice.declared for choice in choices if choice.declared}
     if not tables:
         reasons = "".join(f"\n  {choice.relation}: {choice.notes[0]}" for choice in choices[:10])
-        raise TrueupError(
-            f"No table can be taken.{reasons or ' The database has none: check its name in the URL.'}"
-        )
+        raise TrueupError(f"No table can be taken.{reasons or ' The database has none: check its name in the URL.'}")
     (folder / "ch_ddl").mkdir(parents=True, exist_ok=True)
     ignore_state(folder)
     save_secret(folder, URL_VARIABLE, url)
@@ -94,9 +90,7 @@ def init(folder: Path, url: str, only: list[str]) -> tuple[list[Choice], list[st
 def ignore_state(folder: Path) -> None:
     ignore = folder / ".gitignore"
     present = ignore.read_text(encoding="utf-8-sig").splitlines() if ignore.exists() else []
-    ignore.write_text(
-        "\n".join([*present, *(line for line in IGNORED if line not in present), ""]), encoding="utf-8"
-    )
+    ignore.write_text("\n".join([*present, *(line for line in IGNORED if line not in present), ""]), encoding="utf-8")
 
 
 def save_secret(folder: Path, name: str, value: str) -> None:
@@ -114,9 +108,7 @@ def _choices(connection: Connection, only: list[str]) -> Iterator[Choice]:
     role, taken = connection.value("SELECT current_user"), set[str]()
     for sql_name, schema, bare, _ in tables:
         if not (relation := relations.get(sql_name)):
-            yield Choice(
-                sql_name, bare, None, [f"{role} may not use its schema. Run: GRANT USAGE ON SCHEMA ..."]
-            )
+            yield Choice(sql_name, bare, None, [f"{role} may not use its schema. Run: GRANT USAGE ON SCHEMA ..."])
             continue
         name = _free_name(schema, bare, taken)
         choice = _choose(connection, relation, name, role)
@@ -124,9 +116,7 @@ def _choices(connection: Connection, only: list[str]) -> Iterator[Choice]:
         yield choice
 
 
-def _find(
-    connection: Connection, tables: list[tuple[str, str, str, bool]], name: str
-) -> tuple[str, str, str, bool]:
+def _find(connection: Connection, tables: list[tuple[str, str, str, bool]], name: str) -> tuple[str, str, str, bool]:
     """By its name in SQL, or by its bare name as people type it."""
     for table in tables:
         if name in (table[0], table[2], f"{table[1]}.{table[2]}"):
@@ -139,15 +129,11 @@ def _find(
 
 def _free_name(schema: str, bare: str, taken: set[str]) -> str:
     candidates = [bare, f"{schema}_{bare}", *(f"{bare[:14]}_{n}" for n in range(2, len(taken) + 3))]
-    usable = (
-        "".join(c if c.isprintable() and c != "/" else "_" for c in each).strip() for each in candidates
-    )
+    usable = ("".join(c if c.isprintable() and c != "/" else "_" for c in each).strip() for each in candidates)
     return next(
         name
         for name in usable
-        if not {name, f"{name}_raw"} & taken
-        and len(name.encode()) <= 63
-        and not name.startswith(RESERVED_PREFIX)
+        if not {name, f"{name}_raw"} & taken and len(name.encode()) <= 63 and not name.startswith(RESERVED_PREFIX)
     )
 
 
@@ -179,12 +165,7 @@ def _guess_time(relation: Relation, left_out: list[str]) -> str | None:
     ranked = []
     for place, attribute in enumerate(relation.attributes):
         column, words = attribute.column(), re.sub(r"(?<=[a-z])(?=[A-Z])", "_", attribute.name).lower()
-        if (
-            column.kind in TIMES
-            and not column.array
-            and column.name not in left_out
-            and not _POOR_TIMES.search(words)
-        ):
+        if column.kind in TIMES and not column.array and column.name not in left_out and not _POOR_TIMES.search(words):
             rank = next(rank for rank, pattern in enumerate(_GOOD_TIMES) if re.search(pattern, words))
             ranked.append((rank, attribute.nullable, not attribute.indexed, place, attribute.name))
     return min(ranked)[-1] if ranked else None

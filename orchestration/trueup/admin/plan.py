@@ -93,15 +93,11 @@ def _resolved(
             streamed[relation.oid] = relation
             parts = {leaf.oid for each in streamed.values() if each.kind == "p" for leaf in each.leaves}
             if parts & streamed.keys() or any(each.parent in streamed for each in streamed.values()):
-                raise resolver.error(
-                    "a table and one of its partitions cannot both be streamed. Remove one", "from"
-                )
+                raise resolver.error("a table and one of its partitions cannot both be streamed. Remove one", "from")
         yield layout, relation
 
 
-def _relation(
-    workspace: Workspace, source: PostgresSource, name: str, extracts: dict[str, Extract]
-) -> Relation:
+def _relation(workspace: Workspace, source: PostgresSource, name: str, extracts: dict[str, Extract]) -> Relation:
     table = workspace.declaration.tables[name]
     path = ("tables", name, "extract" if table.extract else "from")
     try:
@@ -141,14 +137,11 @@ def _check_filters(workspace: Workspace, layouts: list[Layout]) -> None:
         if ";" in code or "${" in where or re.search(r"\b(select|arrayjoin)\b", code, re.I):
             raise workspace.file.error(path, "write one condition on the row's own columns, with no subquery")
         row = ", ".join(
-            f"materialize(defaultValueOfTypeName({ch_text(c.plain_type)})) AS {ch_name(c.name)}"
-            for c in layout.columns
+            f"materialize(defaultValueOfTypeName({ch_text(c.plain_type)})) AS {ch_name(c.name)}" for c in layout.columns
         )
         called = ", ".join(map(ch_text, ["", *re.findall(r"(\w+)\s*\(", code.lower())]))
         try:
-            clickhouse.run(
-                f"SELECT count() FROM (SELECT {row} FROM numbers(0)) WHERE ({without_comments(where)})"
-            )
+            clickhouse.run(f"SELECT count() FROM (SELECT {row} FROM numbers(0)) WHERE ({without_comments(where)})")
             clickhouse.run(f"EXPLAIN AST SELECT {without_comments(where)}")
         except TransientError:
             raise

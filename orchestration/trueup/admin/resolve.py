@@ -75,24 +75,18 @@ class Resolver:
         ):
             for name in names:
                 if name not in available:
-                    raise self.error(
-                        f"the source has no column {name!r}. {suggestion(name, list(available))}", key
-                    )
+                    raise self.error(f"the source has no column {name!r}. {suggestion(name, list(available))}", key)
         for name, override in table.types.items():
             try:
                 available[name] = available[name].overridden(override)
             except ValueError as error:
                 raise self.error(str(error), "types", name) from None
-        wanted = [
-            n for n in available if n not in table.exclude and (table.columns is None or n in table.columns)
-        ]
+        wanted = [n for n in available if n not in table.exclude and (table.columns is None or n in table.columns)]
         if reserved := list(filter(is_reserved, wanted)):
             raise self.error(f"Trueup uses the column name {reserved[0]!r} itself. Add it to `exclude`")
         nested = [name.partition(".")[0] for name in wanted if "." in name and available[name].array]
         if len(set(nested)) < len(nested):
-            raise self.error(
-                "ClickHouse ties together arrays named like a.b and a.c. Give them `types: text`"
-            )
+            raise self.error("ClickHouse ties together arrays named like a.b and a.c. Give them `types: text`")
         if not wanted:
             raise self.error("no column is left to store")
         return [available[name] for name in wanted]
@@ -118,9 +112,7 @@ class Resolver:
     def _scalars(self, names: Iterable[str], *path: str) -> list[Column]:
         columns = [self._stored(name, *path) for name in names]
         if arrays := [column.name for column in columns if column.array]:
-            raise self.error(
-                f"{arrays[0]!r} is an array. Use another column, or give it `types: text`", *path
-            )
+            raise self.error(f"{arrays[0]!r} is an array. Use another column, or give it `types: text`", *path)
         return columns
 
     def _key(self, server_version: int) -> tuple[str, ...]:
@@ -141,9 +133,7 @@ class Resolver:
         dimensions = [*filter(None, [self._table.tenant]), *rollup.by]
         self._scalars(rollup.by, *path, "by")
         if "bucket" in dimensions:
-            raise self.error(
-                "a rollup's time column is named bucket, so it cannot also group by one", *path, "by"
-            )
+            raise self.error("a rollup's time column is named bucket, so it cannot also group by one", *path, "by")
         for metric, text in rollup.metrics.items():
             here = (*path, "metrics", metric)
             if metric in ("bucket", *dimensions):
@@ -151,9 +141,7 @@ class Resolver:
             for aggregate in parse_metric(text):
                 for column in self._scalars(filter(None, [aggregate.column]), *here):
                     if aggregate.function in ("sum", "avg") and column.kind not in _NUMBERS:
-                        raise self.error(
-                            f"{column.name!r} is stored as {column.element_type}, not as a number", *here
-                        )
+                        raise self.error(f"{column.name!r} is stored as {column.element_type}, not as a number", *here)
 
     def _partitioning(self) -> Partitioning:
         """Partitions only serve to drop expired rows cheaply. A table keeps what it was made with."""

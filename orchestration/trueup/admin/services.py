@@ -28,9 +28,7 @@ retention:
   sensor: {purge_after_days: 7}
   schedule: {purge_after_days: 30}
 """
-_LOCATIONS = (
-    "{ workspaceOrError { ... on Workspace { locationEntries { locationOrLoadError { __typename } } } } }"
-)
+_LOCATIONS = "{ workspaceOrError { ... on Workspace { locationEntries { locationOrLoadError { __typename } } } } }"
 
 
 def dagster_environment(workspace: Workspace) -> dict[str, str]:

@@ -8,10 +8,11 @@ import typer
 
 from trueup.cli.output import say, say_json, say_table, size
 from trueup.cli.setup import migrate_first, open_session
-from trueup.errors import TransientError, TrueupError
+from trueup.errors import TrueupError
 from trueup.progress import counted, log
 
 if TYPE_CHECKING:
+    from trueup.schema.layout import Layout
     from trueup.sync.session import Session
     from trueup.verify.findings import Report
 
@@ -58,9 +59,7 @@ def _day(text: str) -> date:
     try:
         return date.fromisoformat(text.strip())
     except ValueError:
-        raise typer.BadParameter(
-            f"{text!r} is not a day. Write year-month-day, such as 2026-01-31."
-        ) from None
+        raise typer.BadParameter(f"{text!r} is not a day. Write year-month-day, such as 2026-01-31.") from None
 
 
 def verify(
@@ -72,32 +71,26 @@ def verify(
 ) -> None:
     """Compare source, raw tables and rollups: every column of every row."""
     from trueup.days import EVERY_DAY, Days
+    from trueup.sync.routine import for_each_table
     from trueup.verify.alerts import alert
     from trueup.verify.table import verify
 
     if since and until and since > until:
         raise TrueupError(f"--since {since} is after --until {until}. Swap them.")
-    reports, failures = [], []
+    reports: list[Report] = []
+
+    def verify_one(session: "Session", layout: "Layout") -> None:
+        days = Days.between(since, until) if layout.time else EVERY_DAY
+        reports.append(report := verify(session, layout, days, repair=repair, reseal=bool(since or until)))
+        alert(session, layout.name, "verify", list(map(str, report.unmended)))
+        if not as_json:
+            _say_report(report)
+
     with open_session() as session:
-        for layout in session.layouts(tables):
-            days = Days.between(since, until) if layout.time else EVERY_DAY
-            try:
-                reports.append(
-                    report := verify(session, layout, days, repair=repair, reseal=bool(since or until))
-                )
-            except TransientError:
-                raise
-            except TrueupError as error:
-                failures.append(f"{layout.name}: {error}")
-                continue
-            alert(session, layout.name, "verify", list(map(str, report.unmended)))
-            if not as_json:
-                _say_report(report)
-    agrees = not failures and not any(report.unmended for report in reports)
+        for_each_table(session, session.layouts(tables), verify_one)
+    agrees = not any(report.unmended for report in reports)
     if as_json:
         say_json({"agrees": agrees, "tables": [report.as_json() for report in reports]})
-    if failures:
-        raise TrueupError("\n".join(failures))
     raise typer.Exit(0 if agrees else 1)
 
 
@@ -137,9 +130,7 @@ def status(as_json: AsJson = False) -> None:
             say(f"{each.table} is {each.state}: {each.reason}")
     for source in found.sources:
         if source.wal_held_bytes is not None:
-            room = (
-                "" if source.wal_room_bytes is None else f", with room for {size(source.wal_room_bytes)} more"
-            )
+            room = "" if source.wal_room_bytes is None else f", with room for {size(source.wal_room_bytes)} more"
             say(f"\n{source.source}: slot {source.slot} holds {size(source.wal_held_bytes)} of WAL{room}")
         if source.problem:
             say(f"{source.source}: {source.problem}")
@@ -149,9 +140,7 @@ def sql(
     statement: Annotated[str, typer.Argument(metavar="SQL")],
     output_format: Annotated[
         str | None,
-        typer.Option(
-            "--format", metavar="NAME", help="Any ClickHouse format. A table on a terminal, else TSV."
-        ),
+        typer.Option("--format", metavar="NAME", help="Any ClickHouse format. A table on a terminal, else TSV."),
     ] = None,
 ) -> None:
     """Run SQL on the workspace's ClickHouse."""
@@ -160,7 +149,5 @@ def sql(
 
     workspace = Workspace.find()
     default = "PrettyCompact" if sys.stdout.isatty() else "TabSeparated"
-    for chunk in ClickHouse(workspace.clickhouse(), workspace.database).as_typed(
-        statement, output_format or default
-    ):
+    for chunk in ClickHouse(workspace.clickhouse(), workspace.database).as_typed(statement, output_format or default):
         sys.stdout.buffer.write(chunk)

@@ -23,9 +23,7 @@ def open_session() -> "Session":
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the workspace.")],
     postgres: Annotated[str, typer.Option(metavar="URL", help="The source. It is saved in .env.")],
-    table: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this table. Repeatable.")
-    ] = None,
+    table: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this table. Repeatable.")] = None,
 ) -> None:
     """Read a database's catalog and write a working workspace."""
     from trueup.admin.init import init
@@ -33,11 +31,7 @@ def init(
     choices, warnings = init(folder, postgres, table or [])
     say_table(
         ["table", "from", "time", "notes"],
-        [
-            [c.name, c.relation, str(c.declared.get("time", "-")), "; ".join(c.notes)]
-            for c in choices
-            if c.declared
-        ],
+        [[c.name, c.relation, str(c.declared.get("time", "-")), "; ".join(c.notes)] for c in choices if c.declared],
     )
     for choice in choices:
         if not choice.declared:
@@ -145,9 +139,7 @@ def down() -> None:
     stopped = down(root / ".trueup")
     say(f"Stopped {', '.join(stopped)}." if stopped else "Nothing was running.")
     if stopped and "Postgres" not in stopped:
-        log.info(
-            "The source keeps WAL for Trueup's slot until the next sync. To leave for good: `trueup detach`."
-        )
+        log.info("The source keeps WAL for Trueup's slot until the next sync. To leave for good: `trueup detach`.")
 
 
 def detach() -> None:
@@ -157,28 +149,18 @@ def detach() -> None:
     with open_session() as session:
         for name in session.workspace.declaration.sources:
             removed = detach_source(session, name)
-            say(
-                f"{name}: removed {' and '.join(removed)}."
-                if removed
-                else f"{name}: nothing of ours is there."
-            )
+            say(f"{name}: removed {' and '.join(removed)}." if removed else f"{name}: nothing of ours is there.")
 
 
 def demo(
-    once: Annotated[
-        bool, typer.Option("--once", help="Build everything, run every check, stop and exit.")
-    ] = False,
+    once: Annotated[bool, typer.Option("--once", help="Build everything, run every check, stop and exit.")] = False,
 ) -> None:
     """Run the demo, on a local Postgres with generated traffic."""
     from trueup.demo import run
 
     if once:
         green = run.once()
-        say(
-            "Every asset was built and every check passed."
-            if green
-            else "An asset or a check failed. See above."
-        )
+        say("Every asset was built and every check passed." if green else "An asset or a check failed. See above.")
         raise typer.Exit(0 if green else 1)
     for name, address in run.live().items():
         say(f"{name}: {address}")

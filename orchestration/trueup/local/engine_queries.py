@@ -53,13 +53,9 @@ class Engine:
             if parameters.get("database"):
                 connection.query(f"USE {ch_name(parameters['database'])}")
             if settings:
-                connection.query(
-                    "SET " + ", ".join(f"{ch_name(k)} = {ch_text(v)}" for k, v in settings.items())
-                )
+                connection.query("SET " + ", ".join(f"{ch_name(k)} = {ch_text(v)}" for k, v in settings.items()))
                 if "session_id" in parameters:
-                    undo.callback(
-                        connection.query, "SET " + ", ".join(f"{ch_name(k)} = DEFAULT" for k in settings)
-                    )
+                    undo.callback(connection.query, "SET " + ", ".join(f"{ch_name(k)} = DEFAULT" for k in settings))
             for name, data in tables.items():
                 file = undo.enter_context(tempfile.NamedTemporaryFile(dir=self._uploads, buffering=0))
                 file.write(data)

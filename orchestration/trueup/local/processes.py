@@ -42,9 +42,7 @@ def write_private(path: Path, text: str) -> None:
 def _alive(process: psutil.Process) -> bool:
     try:
         # A killed process shows as a zombie while its other threads still hold files and ports.
-        return process.is_running() and (
-            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-        )
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.NoSuchProcess:
         return False
 

@@ -70,8 +70,7 @@ def _needs_rebuild(old: Layout, new: Layout) -> bool:
     ):
         return True
     return any(
-        name in (*new.order_by, new.time) or not _widens(before, after)
-        for name, before, after in _retyped(old, new)
+        name in (*new.order_by, new.time) or not _widens(before, after) for name, before, after in _retyped(old, new)
     )
 
 
@@ -101,7 +100,7 @@ def _altered(old: Layout, new: Layout) -> Iterator[Step]:
         if name not in kept:
             yield from _summary_dropped(old, summary)
     yield from _columns_altered(old, new)
-    if ddl.table_view(old) != ddl.table_view(new):
+    if ddl.table_view(old) != ddl.table_view(new) or _retyped(old, new):  # a view keeps the types it was made with
         yield Step(f"replace {new.name}", ddl.table_view(new))
     yield from _ttl_altered(new.name, new.raw, ddl.raw_ttl(old), ddl.raw_ttl(new))
     for name, summary in after.items():

@@ -35,6 +35,4 @@ def _hashable(column: pa.ChunkedArray) -> pa.Array:
         return values
     elements = group_ids(pa.table([values.flatten()], names=["element"]))
     offsets = np.concatenate([[0], np.cumsum(values.value_lengths().to_numpy())]) * elements.itemsize
-    return pa.Array.from_buffers(
-        pa.large_binary(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(elements)]
-    )
+    return pa.Array.from_buffers(pa.large_binary(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(elements)])

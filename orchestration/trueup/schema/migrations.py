@@ -41,9 +41,7 @@ def read_migrations(folder: Path) -> list[Migration]:
     for path in sorted(folder.glob("[!.]*.[sS][qQ][lL]")):
         migration = _read(path)
         if twin := by_number.get(migration.number):
-            raise TrueupError(
-                f"{twin.name} and {path.name} share a number. Renumber the one not yet applied."
-            )
+            raise TrueupError(f"{twin.name} and {path.name} share a number. Renumber the one not yet applied.")
         by_number[migration.number] = migration
     return [by_number[number] for number in sorted(by_number)]
 

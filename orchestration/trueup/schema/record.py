@@ -48,7 +48,5 @@ def current_record(workspace: Workspace) -> Record:
     declared = {name: table.fingerprint for name, table in workspace.declaration.tables.items()}
     planned = {name: layout.declared for name, layout in record.tables.items()}
     if changed := sorted({name for name, _ in declared.items() ^ planned.items()}):
-        raise TrueupError(
-            f"trueup.yaml changed since the last plan ({', '.join(changed)}). Run `trueup plan`."
-        )
+        raise TrueupError(f"trueup.yaml changed since the last plan ({', '.join(changed)}). Run `trueup plan`.")
     return record

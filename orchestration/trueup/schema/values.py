@@ -59,9 +59,7 @@ def too_many_unfit(column: str) -> TrueupError:
     )
 
 
-def convert(
-    texts: pa.Table, columns: Sequence[Column], absent: Mapping[str, Mask] | None = None
-) -> Converted:
+def convert(texts: pa.Table, columns: Sequence[Column], absent: Mapping[str, Mask] | None = None) -> Converted:
     """`absent` marks NULLs that only stand in for values that the caller will fill in."""
     arrays, unfit = [], dict[int, Unfit]()
     for column in columns:
@@ -177,9 +175,7 @@ def _lists(text: pa.Array) -> pa.Array:
         return pa.array([_elements(literal) for literal in text.to_pylist()], pa.list_(pa.string()))
     inner = pc.utf8_slice_codeunits(text, 1, -1)
     lists = pc.split_pattern(pc.if_else(pc.equal(inner, ""), None, inner), ",")
-    return pa.ListArray.from_arrays(
-        lists.offsets, pc.if_else(pc.equal(lists.values, "NULL"), None, lists.values)
-    )
+    return pa.ListArray.from_arrays(lists.offsets, pc.if_else(pc.equal(lists.values, "NULL"), None, lists.values))
 
 
 def _elements(literal: str) -> list[str | None]:

@@ -19,9 +19,7 @@ class Claim:
     def __init__(self, ledger: Ledger, subject: str, confirm_lock: Callable[[], object]) -> None:
         self._ledger = ledger
         self._tag = f"trueup {ledger.clickhouse.database} {subject}"
-        self._latest = (
-            f"SELECT max(stamp) FROM {ledger.table} WHERE kind = 'claim' AND name = {ch_text(subject)}"
-        )
+        self._latest = f"SELECT max(stamp) FROM {ledger.table} WHERE kind = 'claim' AND name = {ch_text(subject)}"
         self._base = ((int(ledger.clickhouse.value(self._latest)) >> _COUNTER_BITS) + 1) << _COUNTER_BITS
         # The random part tells this claim from one that a holder who lost the lock made at the same time.
         self._own = self._base | secrets.randbits(_COUNTER_BITS)

@@ -121,9 +121,7 @@ class ClickHouse:
         """A user's own SQL, with the server's default settings."""
         parameters = {"database": self.database} if self._has_database() else {}
         with self._explained():
-            response: Any = self._client.raw_stream(
-                sql, settings={**parameters, "default_format": output_format}
-            )
+            response: Any = self._client.raw_stream(sql, settings={**parameters, "default_format": output_format})
             with response:
                 while chunk := response.read(1 << 16):
                     yield chunk
@@ -143,9 +141,7 @@ class ClickHouse:
         thrown = re.search(r"DB::\w*Exception: (?!Code: )(.*)", said, re.S)
         if not thrown:
             if "CERTIFICATE_VERIFY_FAILED" in said:
-                return TrueupError(
-                    f"The certificate of {where} is not trusted. Add ?ca_cert=FILE to clickhouse.url."
-                )
+                return TrueupError(f"The certificate of {where} is not trusted. Add ?ca_cert=FILE to clickhouse.url.")
             cause = re.findall(r"\[(?:Errno -?\d+|SSL[^]]*)\] ([\w :]+)|(HTTP status \d+|timed out)", said)
             return TransientError(
                 f"Cannot reach {where} ({''.join(cause[-1]).strip() if cause else 'the connection dropped'}). "

@@ -63,9 +63,7 @@ class Comparison:
         self.source_checksums = dict(self._clickhouse.rows(sums))
         self.stored_checksums = raw.checksums(self.days)
         differing = {day for day, _ in self.source_checksums.items() ^ self.stored_checksums.items()}
-        days = Days.of(
-            day for day in differing if day in self.source_checksums or day not in pruned
-        ).widened()
+        days = Days.of(day for day in differing if day in self.source_checksums or day not in pruned).widened()
         if not days:
             return 0
         types = {_DAY.name: _DAY.plain_type, "_tu_in_source": "Bool", "_tu_in_store": "Bool"}
@@ -96,9 +94,7 @@ class Comparison:
     def excuse(self, keys: pa.Table) -> None:
         """These keys have changes in flight, so they prove nothing."""
         self._excused = self._excused or self._scratch(self._identity_types)
-        self._clickhouse.run(
-            f"INSERT INTO {self._excused} SELECT * FROM {BATCH}", Rows.of(keys, self._raw.identity)
-        )
+        self._clickhouse.run(f"INSERT INTO {self._excused} SELECT * FROM {BATCH}", Rows.of(keys, self._raw.identity))
 
     def _faults(self, days: Days = EVERY_DAY) -> str:
         unexcused = f"AND ({self._names}) NOT IN (SELECT * FROM {self._excused})" if self._excused else ""
@@ -119,9 +115,7 @@ class Comparison:
     def slices(self, size: int) -> Iterator[pa.Table]:
         """The identities of the suspects that are not excused, day by day."""
         for start in range(0, self._count, size):
-            if identities := self._identities(
-                f"{self._faults()} AND _tu_n BETWEEN {start + 1} AND {start + size}"
-            ):
+            if identities := self._identities(f"{self._faults()} AND _tu_n BETWEEN {start + 1} AND {start + size}"):
                 yield identities
 
     def _identities(self, clauses: str) -> pa.Table:

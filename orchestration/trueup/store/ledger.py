@@ -14,9 +14,7 @@ from trueup.schema.layout import Layout
 from trueup.store.client import ClickHouse
 
 FORMAT = 1
-Kind = Literal[
-    "ledger", "migration", "claim", "source", "flow", "layout", "table", "day", "seal", "verdict", "mart"
-]
+Kind = Literal["ledger", "migration", "claim", "source", "flow", "layout", "table", "day", "seal", "verdict", "mart"]
 
 _FACTS = """
 CREATE TABLE IF NOT EXISTS {} (
@@ -73,11 +71,7 @@ class Ledger:
     def objects(self) -> dict[str, str]:
         """The database's tables and views, with UUIDs that change when one is created anew."""
         database = ch_text(self.clickhouse.database)
-        return dict(
-            self.clickhouse.rows(
-                f"SELECT name, toString(uuid) FROM system.tables WHERE database = {database}"
-            )
-        )
+        return dict(self.clickhouse.rows(f"SELECT name, toString(uuid) FROM system.tables WHERE database = {database}"))
 
     def read(self, kind: Kind, name: str | None = None) -> list[Fact]:
         about = f"AND name = {ch_text(name)}" if name is not None else ""
@@ -92,8 +86,7 @@ class Ledger:
 
     def write(self, facts: Iterable[Fact]) -> None:
         rows = ", ".join(
-            f"('{f.kind}', {ch_text(f.name)}, {ch_text(f.item)}, {ch_text(f.value)}, {f.stamp})"
-            for f in facts
+            f"('{f.kind}', {ch_text(f.name)}, {ch_text(f.item)}, {ch_text(f.value)}, {f.stamp})" for f in facts
         )
         if rows:
             self.clickhouse.run(f"INSERT INTO {self.table} (kind, name, item, value, stamp) VALUES {rows}")

@@ -79,8 +79,7 @@ class RawTable:
     def rows_by_day(self, days: Days) -> dict[Day, int]:
         return dict(
             self.clickhouse.rows(
-                f"SELECT {self.day} AS _tu_day, sum(_sign) FROM {self.name} "
-                f"WHERE {self.within(days)} GROUP BY _tu_day"
+                f"SELECT {self.day} AS _tu_day, sum(_sign) FROM {self.name} WHERE {self.within(days)} GROUP BY _tu_day"
             )
         )
 

@@ -44,9 +44,7 @@ def rejections(raw: RawTable, texts: pa.Table, converted: Converted) -> dict[str
     for unfit, row, day in zip(converted.unfit, texts.take(at).to_pylist(), days, strict=True):
         shown = {name: text and text[:_LONGEST_VALUE] for name, text in row.items()}
         key = _json({name: row[name] for name in raw.layout.key} or shown)
-        found[key] = Rejection(
-            key, unfit.column.name, _reason(unfit.column, row[unfit.column.name]), _json(shown), day
-        )
+        found[key] = Rejection(key, unfit.column.name, _reason(unfit.column, row[unfit.column.name]), _json(shown), day)
     return found
 
 
@@ -72,9 +70,7 @@ def read_rejected(ledger: Ledger, table: str) -> dict[str, Rejection]:
 
 
 def key_table(layout: Layout, keys: Iterable[str]) -> pa.Table:
-    return pa.Table.from_pylist(
-        list(map(json.loads, keys)), pa.schema(dict.fromkeys(layout.key, pa.string()))
-    )
+    return pa.Table.from_pylist(list(map(json.loads, keys)), pa.schema(dict.fromkeys(layout.key, pa.string())))
 
 
 class RejectedRows:
@@ -91,9 +87,7 @@ class RejectedRows:
             return []
         key = list(self._layout.key)
         likely = pc.is_in(keys[key[0]], key_table(self._layout, self.current)[key[0]].combine_chunks())
-        return [
-            each for each in map(_json, keys.select(key).filter(likely).to_pylist()) if each in self.current
-        ]
+        return [each for each in map(_json, keys.select(key).filter(likely).to_pylist()) if each in self.current]
 
     def update(self, found: Mapping[str, Rejection], looked_at: Iterable[str] = ()) -> None:
         """Set `found` aside, and release the other keys that were looked at."""

@@ -49,8 +49,7 @@ def sealing(writer: Writer, sealed_table: str, days: Days, checksums: Mapping[Da
     before = seals.of(sealed_table, days)
     due = seals.written_since(sealed_table, days) | {day for day, _ in before.items() ^ checksums.items()}
     return [
-        writer.claim.fact("seal", name, checksums.get(day, _EMPTY), f"{sealed_table}/{day_text(day)}")
-        for day in due
+        writer.claim.fact("seal", name, checksums.get(day, _EMPTY), f"{sealed_table}/{day_text(day)}") for day in due
     ]
 
 

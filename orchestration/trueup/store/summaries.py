@@ -23,9 +23,7 @@ class SummaryTable:
             return {}
         difference = self._difference(self._from_raw(days), days)
         return dict(
-            self._clickhouse.rows(
-                f"SELECT {self._day} AS _tu_day, count() FROM ({difference}) GROUP BY _tu_day"
-            )
+            self._clickhouse.rows(f"SELECT {self._day} AS _tu_day, count() FROM ({difference}) GROUP BY _tu_day")
         )
 
     def true_up(self, claim: Claim, days: Days) -> None:
@@ -41,10 +39,13 @@ class SummaryTable:
         hashes = row_hash(self.summary.groups, [f"toString({name})" for name in self._sums])
         netted = self._netted(self._rows(table or self.name, days))
         return dict(
-            self._clickhouse.rows(
-                f"SELECT {self._day} AS _tu_day, {checksum(hashes)} FROM ({netted}) GROUP BY _tu_day"
-            )
+            self._clickhouse.rows(f"SELECT {self._day} AS _tu_day, {checksum(hashes)} FROM ({netted}) GROUP BY _tu_day")
         )
+
+    def rows_by_day(self) -> dict[Day, int]:
+        """How many rows a rollup's view has."""
+        view = self._clickhouse.table(self.summary.name)
+        return dict(self._clickhouse.rows(f"SELECT toDate32(bucket) AS _tu_day, count() FROM {view} GROUP BY _tu_day"))
 
     def _doubtful(self, days: Days) -> Days:
         """A look-up table is as long as its raw table, so days are ruled out first without grouping rows."""
@@ -65,9 +66,7 @@ class SummaryTable:
 
     def _rows(self, table: str, days: Days, sign: str = "") -> str:
         sums = ", ".join(f"{sign}{name} AS {name}" for name in self._sums)
-        return (
-            f"SELECT {self.summary.group_names}, {sums} FROM {table} WHERE {within(self.summary.time, days)}"
-        )
+        return f"SELECT {self.summary.group_names}, {sums} FROM {table} WHERE {within(self.summary.time, days)}"
 
     def _difference(self, wanted: str, days: Days) -> str:
         return self._netted(f"{wanted} UNION ALL {self._rows(self.name, days, '-')}")

@@ -38,9 +38,7 @@ def apply_rows(writer: Writer, texts: pa.Table) -> None:
 
 def truncate(writer: Writer, committed_at: int) -> None:
     kept_for = writer.layout.source_retention_days
-    writer.cancel_all(
-        but=writer.raw.older_than(committed_at - kept_for * _DAY_MICROS) if kept_for else "false"
-    )
+    writer.cancel_all(but=writer.raw.older_than(committed_at - kept_for * _DAY_MICROS) if kept_for else "false")
     writer.rejected.update({}, looked_at=list(writer.rejected.current))
 
 
@@ -100,6 +98,4 @@ def _was_pruned(layout: Layout, rows: pa.Table, deleted_at: NDArray[np.int64]) -
     if not layout.source_retention_days:
         return np.zeros(rows.num_rows, bool)
     times = rows[layout.time].cast(pa.timestamp("us")).cast(pa.int64()).fill_null(PRESENT).to_numpy()
-    return np.asarray(
-        (deleted_at != MOVED) & (times < deleted_at - layout.source_retention_days * _DAY_MICROS)
-    )
+    return np.asarray((deleted_at != MOVED) & (times < deleted_at - layout.source_retention_days * _DAY_MICROS))

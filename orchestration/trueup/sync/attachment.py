@@ -47,9 +47,7 @@ def attach(source: PostgresSource, positions: Positions) -> None:
     gap = why_unusable(source, state, status)
     unpublished = publication.ownership() is None
     checks = streaming_checks(source.connection, needs_slot=not status, needs_publication=unpublished)
-    if failed := [
-        c.problem for c in (version_check(source.connection), *checks) if c.problem and not c.advisory
-    ]:
+    if failed := [c.problem for c in (version_check(source.connection), *checks) if c.problem and not c.advisory]:
         raise TrueupError(failed[0])
     if not gap:
         return

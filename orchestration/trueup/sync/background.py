@@ -45,9 +45,8 @@ class Background:
             total.added += written.added
             total.cancelled += written.cancelled
             total.days |= written.days
-        if job.result.exception():  # its connection may be in any state
-            self._session.close()
-            self._session = Session(self._parent.workspace, self._parent.ledger)
+        if job.result.exception():
+            self._session.reopen()
         return job
 
     def close(self) -> None:

@@ -65,9 +65,7 @@ def bring_up(session: Session, layout: Layout, stream_kept_since: int) -> Brough
         added, cancelled = writer.written.added - before[0], writer.written.cancelled - before[1]
         fill_summaries(session, layout, raw_part=not exact)
         did = (
-            f"loaded {counted(added, 'row')}"
-            if exact
-            else f"trued up ({added:,} rows added, {cancelled:,} cancelled)"
+            f"loaded {counted(added, 'row')}" if exact else f"trued up ({added:,} rows added, {cancelled:,} cancelled)"
         )
         log.info("%s: %s in %.1f s", layout.name, did, time.monotonic() - began)
         until = moments.mark(source.connection) if layout.streamed else 0

@@ -14,7 +14,6 @@ from trueup.schema.layout import Layout
 from trueup.sources.changes import fold
 from trueup.sources.postgres import moments
 from trueup.sources.postgres.stream import Batch, Stream
-from trueup.store.claim import Claim
 from trueup.store.states import TableState, table_states
 from trueup.store.writer import LayoutChangedError
 from trueup.sync.apply import apply, truncate
@@ -23,7 +22,7 @@ from trueup.sync.background import Background, Job, Work
 from trueup.sync.bring_up import bring_up, fill_summaries
 from trueup.sync.positions import Positions
 from trueup.sync.routine import poll_cursor, seal_due, take_snapshot
-from trueup.sync.session import Session, source_lock, table_lock
+from trueup.sync.session import Session, table_lock
 from trueup.sync.watch import watch_source, why_outdated
 
 _WATCH_SECONDS = 2
@@ -38,9 +37,7 @@ class Follower:
         """`polls` and `snapshots` say whether it also keeps tables with no stream up to date."""
         self._session, self._source = session, session.source(name)
         self._polls, self._snapshots = polls, snapshots
-        self.positions = Positions(
-            session.ledger, name, Claim(session.ledger, source_lock(name), self._source.locks.confirm)
-        )
+        self.positions = Positions.claim(session.ledger, self._source)
         self._background = Background(session)
         self._stream: Stream | None = None
         self._chores: list[tuple[Layout, Work]] = []
@@ -56,9 +53,7 @@ class Follower:
         """Whether any table still has to be loaded, recovered, replayed or filled."""
         unsettled = any(flow.state not in ("live", "paused") for flow in self.positions.flows.values())
         job = self._background.job
-        return (
-            unsettled or self._version < 0 or bool(self._chores) or bool(job and job.work is not poll_cursor)
-        )
+        return unsettled or self._version < 0 or bool(self._chores) or bool(job and job.work is not poll_cursor)
 
     def step(self, until: int | None = None) -> None:
         if time.monotonic() - self._watched_at > _WATCH_SECONDS or self._version < 0:
@@ -104,9 +99,7 @@ class Follower:
             self._attached = False
         watch_source(self._source, self.positions)
         for name, flow in self.positions.flows.items():
-            if flow.state == "paused" and (
-                flow.paused_at < self._retry_paused_before or flow.retry_at < time.time()
-            ):
+            if flow.state == "paused" and (flow.paused_at < self._retry_paused_before or flow.retry_at < time.time()):
                 self.positions.recover(name, flow.reason)
         self._checkpoint()
         self._watched_at = time.monotonic()
@@ -125,9 +118,7 @@ class Follower:
                 self.positions.recover(name, "it is streamed from now on")
             self._chores += [(layout, fill_summaries)] if state.loaded and state.unfilled(layout) else []
             self._chores += (
-                [(layout, seal_due)]
-                if state.loaded and (layout.retention_days or layout.source_retention_days)
-                else []
+                [(layout, seal_due)] if state.loaded and (layout.retention_days or layout.source_retention_days) else []
             )
 
     def _tend_background(self) -> None:
@@ -154,11 +145,7 @@ class Follower:
             if flows[name].flowing and not layout.streamed and (layout.cursor or work is take_snapshot)
         ]
         return next(
-            (
-                (layout, work)
-                for due, layout, work in sorted(waiting, key=lambda w: w[0])
-                if due <= time.time()
-            ),
+            ((layout, work) for due, layout, work in sorted(waiting, key=lambda w: w[0]) if due <= time.time()),
             None,
         )
 
@@ -166,9 +153,7 @@ class Follower:
         if work is poll_cursor:
             return time.time() + (max(_POLL_SECONDS, 3 * last_took) if last_took else 0)
         return float(
-            croniter(self._session.workspace.declaration.schedules.snapshot, datetime.now(UTC)).get_next(
-                float
-            )
+            croniter(self._session.workspace.declaration.schedules.snapshot, datetime.now(UTC)).get_next(float)
         )
 
     def _conclude(self, job: Job) -> None:
@@ -197,11 +182,7 @@ class Follower:
             replication = self._source.connect(replication=True)
             self._stream = Stream(replication, state.slot, state.publication, self.positions.replay_start)
         behind = [flow.until for flow in self.positions.streamed().values() if flow.state == "replaying"]
-        goal = (
-            None
-            if until is None or (self._background.job and not behind)
-            else max([until, state.position, *behind])
-        )
+        goal = None if until is None or (self._background.job and not behind) else max([until, state.position, *behind])
         batch = self._stream.read(_PATIENCE, goal)
         changed = batch.tables()
         tables = [
@@ -226,16 +207,12 @@ class Follower:
         )
         try:
             if oid in batch.rows.tables() and (latest := fold(batch.changes(oid, layout, since), layout.key)):
-                apply(
-                    self._session.hold(layout), latest, lambda keys: self._source.reader(layout).fetch(keys)
-                )
+                apply(self._session.hold(layout), latest, lambda keys: self._source.reader(layout).fetch(keys))
             if batch.truncation and batch.truncates(oid, since):
                 truncate(self._session.hold(layout), batch.truncation.time)
         except LayoutChangedError:
             self._load_layouts()
-            if (migrated := self.positions.layouts.get(layout.name)) and self.positions.flows[
-                layout.name
-            ].flowing:
+            if (migrated := self.positions.layouts.get(layout.name)) and self.positions.flows[layout.name].flowing:
                 self._apply(migrated, batch)
         except TransientError:
             raise

@@ -34,9 +34,7 @@ class FromSource:
 
 
 @contextmanager
-def rollups_from_source(
-    session: Session, layout: Layout, scopes: Scopes
-) -> Iterator[tuple[list[FromSource], Sieve]]:
+def rollups_from_source(session: Session, layout: Layout, scopes: Scopes) -> Iterator[tuple[list[FromSource], Sieve]]:
     """One pass and one snapshot: no replay could mend a row that was missed or read twice."""
     clickhouse = session.ledger.clickhouse
     raw = RawTable(clickhouse, layout)
@@ -44,9 +42,7 @@ def rollups_from_source(
     with ExitStack() as cleanup:
         for summary, scope in scopes:
             if scope:
-                types = {g.name: g.plain_type for g in summary.groups} | {
-                    s.name: s.type for s in summary.sums
-                }
+                types = {g.name: g.plain_type for g in summary.groups} | {s.name: s.type for s in summary.sums}
                 scratch = cleanup.enter_context(scratch_table(clickhouse, types))
                 built.append(FromSource(SummaryTable(raw, summary), scope, scratch))
                 days |= scope

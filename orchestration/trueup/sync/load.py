@@ -42,9 +42,7 @@ def load_streamed(writer: Writer, reader: TableReader, plan: LoadPlan) -> None:
         plan.done.append(part)
 
     expected = reader.expected_rows(EVERY_DAY.since(writer.state.closed))
-    with bar(
-        f"Loading {writer.layout.name}", expected and expected * len(remaining) // len(plan.parts)
-    ) as advance:
+    with bar(f"Loading {writer.layout.name}", expected and expected * len(remaining) // len(plan.parts)) as advance:
         reader.in_parallel(remaining, load_part)
 
 

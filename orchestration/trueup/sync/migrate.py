@@ -29,14 +29,10 @@ class Migrated:
 def pending(session: Session) -> Migrated:
     """What `migrate` would do. It refuses files that differ from those that were applied."""
     files = {migration.name: migration for migration in read_migrations(session.workspace.ddl)}
-    applied = (
-        {fact.name: fact.value for fact in session.ledger.read("migration")} if session.ledger.id else {}
-    )
+    applied = {fact.name: fact.value for fact in session.ledger.read("migration")} if session.ledger.id else {}
     for name, checksum in applied.items():
         if name not in files:
-            raise TrueupError(
-                f"ch_ddl/{name} was applied but is missing here. Restore it, or update this checkout."
-            )
+            raise TrueupError(f"ch_ddl/{name} was applied but is missing here. Restore it, or update this checkout.")
         if files[name].checksum != checksum:
             raise TrueupError(
                 f"ch_ddl/{name} has changed since it was applied. Restore it, and put the change in a new file."
@@ -59,8 +55,7 @@ def migrate(session: Session) -> Migrated:
     ):
         due, current = pending(session), ledger.layouts()
         claims = {
-            name: _paused(session, held, current.get(name), planned.get(name))
-            for name in _outdated(ledger, planned)
+            name: _paused(session, held, current.get(name), planned.get(name)) for name in _outdated(ledger, planned)
         }
         for migration in due.applied:
             _run(ledger, migration)
@@ -77,8 +72,7 @@ def _outdated(ledger: Ledger, planned: dict[str, Layout]) -> list[str]:
     return [
         name
         for name in sorted(current.keys() | planned.keys())
-        if current.get(name) != planned.get(name)
-        or states[name].objects != _objects_of(planned[name], objects)
+        if current.get(name) != planned.get(name) or states[name].objects != _objects_of(planned[name], objects)
     ]
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 
 from trueup.progress import log
 from trueup.schema.layout import Layout
+from trueup.sources.postgres.source import PostgresSource
 from trueup.store.claim import Claim
 from trueup.store.ledger import Fact, Ledger
 from trueup.store.states import Flow, flows, source_state
 from trueup.sync.bring_up import BroughtUp
+from trueup.sync.session import source_lock
 
 RETRY_PAUSED_SECONDS = 15
 
@@ -21,13 +23,19 @@ class Positions:
         self.flows: dict[str, Flow] = {}
         self._saved = {("source", name): self.source.text()}
 
+    @staticmethod
+    def claim(ledger: Ledger, source: PostgresSource) -> "Positions":
+        """The caller holds the source's lock."""
+        positions = Positions(ledger, source.name, Claim(ledger, source_lock(source.name), source.locks.confirm))
+        positions.track(ledger.layouts().values())
+        return positions
+
     def track(self, layouts: Iterable[Layout]) -> None:
         self.layouts = {layout.name: layout for layout in layouts if layout.source == self._name}
         known = {name: flow for name, flow in flows(self._ledger).items() if name not in self.flows}
         self._saved |= {("flow", name): flow.text() for name, flow in known.items()}
         self.flows = {
-            name: self.flows.get(name) or known.get(name) or Flow(since=self.source.position)
-            for name in self.layouts
+            name: self.flows.get(name) or known.get(name) or Flow(since=self.source.position) for name in self.layouts
         }
 
     def streamed(self) -> dict[str, Flow]:

@@ -1,8 +1,10 @@
 """Routine work on one table: reading it by cursor or by snapshot, and sealing its old days."""
 
 import time
+from collections.abc import Callable, Iterable
 
 from trueup.days import EVERY_DAY
+from trueup.errors import TransientError, TrueupError
 from trueup.progress import log
 from trueup.schema.layout import Layout
 from trueup.sources.postgres.cursor import Cursor
@@ -11,6 +13,21 @@ from trueup.store.states import table_state
 from trueup.sync.apply import apply_rows
 from trueup.sync.difference import comparable_days, true_up_days
 from trueup.sync.session import Session
+
+
+def for_each_table(session: Session, layouts: Iterable[Layout], work: Callable[[Session, Layout], None]) -> None:
+    """One bad table does not keep the others from their turn."""
+    failures = []
+    for layout in layouts:
+        try:
+            work(session, layout)
+        except TransientError:
+            raise
+        except TrueupError as error:
+            failures.append(f"{layout.name}: {error}")
+            session.reopen()
+    if failures:
+        raise TrueupError("\n".join(failures))
 
 
 def take_snapshot(session: Session, layout: Layout) -> None:

@@ -12,12 +12,11 @@ from trueup.schema.layout import Layout
 from trueup.sources.postgres import moments
 from trueup.sources.postgres.preflight import streaming_checks
 from trueup.sources.postgres.source import PostgresSource
-from trueup.store.claim import Claim
 from trueup.store.states import Flow, TableState, flows, source_state, table_states
 from trueup.sync.attachment import detach
 from trueup.sync.follower import Follower
 from trueup.sync.positions import RETRY_PAUSED_SECONDS, Positions
-from trueup.sync.routine import poll_cursor, take_snapshot
+from trueup.sync.routine import for_each_table, poll_cursor, take_snapshot
 from trueup.sync.session import Session, source_lock
 from trueup.sync.watch import why_outdated
 from trueup.workspace.folder import Workspace
@@ -26,9 +25,7 @@ _LONGEST_BACKOFF = 15
 
 
 @contextmanager
-def following(
-    session: Session, source: str, *, polls: bool = False, snapshots: bool = False
-) -> Iterator[Follower]:
+def following(session: Session, source: str, *, polls: bool = False, snapshots: bool = False) -> Iterator[Follower]:
     """The caller has taken the source's lock. This gives it back."""
     try:
         with closing(Follower(session, source, polls=polls, snapshots=snapshots)) as follower:
@@ -38,14 +35,17 @@ def following(
         session.source(source).locks.release(source_lock(source))
 
 
-def catch_up(session: Session, name: str) -> None:
-    """Return once all that the source had committed is applied, by this process or by the one that follows it."""
+def catch_up(session: Session, name: str, only: str | None = None) -> None:
+    """Return once all that the source had committed is applied, by this process or by the one that follows it.
+
+    With `only`, wait for no other table, and leave it to the caller to read a table that has no stream.
+    """
     source, began = session.source(name), time.time()
     layouts = [layout for layout in session.ledger.layouts().values() if layout.source == name]
     target = _target(source) if any(layout.streamed for layout in layouts) else 0
     told = False
     while not source.locks.try_take(source_lock(name)):
-        if _caught_up_by_another(session, name, layouts, target, began):
+        if _caught_up_by_another(session, name, [each for each in layouts if only in (None, each.name)], target, began):
             break
         if not told and time.time() - began > 5:
             told = True
@@ -53,11 +53,10 @@ def catch_up(session: Session, name: str) -> None:
         time.sleep(0.1)
     else:
         with following(session, name) as follower:
-            while follower.busy or (
-                follower.positions.streamed() and follower.positions.source.position < target
-            ):
+            while follower.busy or (follower.positions.streamed() and follower.positions.source.position < target):
                 follower.step(target)
-    _read_unstreamed(session, layouts, began)
+    if not only:
+        _read_unstreamed(session, layouts, began)
 
 
 def _target(source: PostgresSource) -> int:
@@ -70,9 +69,7 @@ def _target(source: PostgresSource) -> int:
         raise
 
 
-def _caught_up_by_another(
-    session: Session, name: str, layouts: list[Layout], target: int, began: float
-) -> bool:
+def _caught_up_by_another(session: Session, name: str, layouts: list[Layout], target: int, began: float) -> bool:
     state = source_state(session.ledger, name)
     if min(state.position, state.watched) < target:
         return False
@@ -88,17 +85,13 @@ def _caught_up_by_another(
 
 
 def _read_unstreamed(session: Session, layouts: list[Layout], began: float) -> None:
-    states, flowing, failures = table_states(session.ledger), flows(session.ledger), []
-    for layout in layouts:
-        if not layout.streamed and flowing[layout.name].flowing and states[layout.name].read_at < began:
-            try:
-                (poll_cursor if layout.cursor else take_snapshot)(session, layout)
-            except TransientError:
-                raise
-            except TrueupError as error:
-                failures.append(f"{layout.name}: {error}")
-    if failures:
-        raise TrueupError("\n".join(failures))
+    states, flowing = table_states(session.ledger), flows(session.ledger)
+    due = [
+        each
+        for each in layouts
+        if not each.streamed and flowing[each.name].flowing and states[each.name].read_at < began
+    ]
+    for_each_table(session, due, lambda _, layout: (poll_cursor if layout.cursor else take_snapshot)(session, layout))
 
 
 def follow(
@@ -140,9 +133,7 @@ def follow_all(workspace: Workspace) -> None:
     """Follow every source until interrupted, or until one of them fails."""
     stop, names = threading.Event(), workspace.declaration.sources_in_use
     with ThreadPoolExecutor(max(len(names), 1)) as threads:
-        followers = [
-            threads.submit(follow, workspace, name, lambda *_: True, stop, snapshots=True) for name in names
-        ]
+        followers = [threads.submit(follow, workspace, name, lambda *_: True, stop, snapshots=True) for name in names]
         try:
             for ended in wait(followers, return_when=FIRST_COMPLETED).done:
                 ended.result()
@@ -160,11 +151,7 @@ def detach_source(session: Session, name: str) -> list[str]:
         raise TrueupError(
             f"Another Trueup process is following {name}. Stop it first, with `trueup down` if it is Dagster's."
         )
-    positions = Positions(
-        session.ledger, name, Claim(session.ledger, source_lock(name), source.locks.confirm)
-    )
-    positions.track(session.ledger.layouts().values())
-    return detach(source, positions)
+    return detach(source, Positions.claim(session.ledger, source))
 
 
 def guard_wal(session: Session, name: str, slot_name: str) -> None:

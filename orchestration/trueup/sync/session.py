@@ -24,11 +24,9 @@ def source_lock(name: str) -> str:
 
 
 class Session:
-    """Nothing in a session reconnects. After a `TransientError`, open a new one."""
+    """Nothing in a session reconnects by itself, so a lock that is lost stays lost."""
 
-    def __init__(
-        self, workspace: Workspace, ledger: Ledger | None = None, stop: threading.Event | None = None
-    ) -> None:
+    def __init__(self, workspace: Workspace, ledger: Ledger | None = None, stop: threading.Event | None = None) -> None:
         self.workspace = workspace
         self.stop = stop or threading.Event()
         self._ledger = ledger
@@ -45,6 +43,12 @@ class Session:
     def close(self) -> None:
         for source in self._sources.values():
             source.connection.close()
+
+    def reopen(self) -> None:
+        """After a failure, which may have left a connection in the middle of a COPY. Every lock is given up."""
+        self.close()
+        self._sources.clear()
+        self._writers.clear()
 
     def interrupt(self) -> None:
         """From another thread: make whatever this session is doing end soon."""
@@ -65,9 +69,7 @@ class Session:
         """The named tables, or all declared ones, as they were last migrated."""
         migrated, names = self.ledger.layouts(), self.workspace.table_names(names)
         if missing := [name for name in names if name not in migrated]:
-            raise TrueupError(
-                f"{', '.join(missing)}: not in ClickHouse yet. Run `trueup plan`, then `trueup sync`."
-            )
+            raise TrueupError(f"{', '.join(missing)}: not in ClickHouse yet. Run `trueup plan`, then `trueup sync`.")
         return [migrated[name] for name in names]
 
     def written(self, table: str) -> Written:
@@ -76,9 +78,7 @@ class Session:
 
     def take_written(self) -> dict[str, Written]:
         """What has changed since the last call."""
-        taken = {
-            name: Written(w.added, w.cancelled, set(w.days)) for name, w in self._written.items() if w.days
-        }
+        taken = {name: Written(w.added, w.cancelled, set(w.days)) for name, w in self._written.items() if w.days}
         for each in self._written.values():
             each.added = each.cancelled = 0
             each.days.clear()

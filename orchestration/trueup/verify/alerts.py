@@ -12,7 +12,7 @@ from trueup.store.ledger import Fact
 from trueup.sync.session import Session
 from trueup.workspace.folder import Workspace
 
-_REPEAT_SECONDS = 3600
+REPEAT_SECONDS = 3600
 _LONGEST_TEXT = 3000
 
 
@@ -43,7 +43,7 @@ def alert(session: Session, subject: str, check: str, problems: list[str]) -> No
     if not problems:
         if last:
             session.ledger.write([Fact("verdict", subject, check, "", time.time_ns())])
-    elif not last or time.time() - last.stamp / 1e9 > _REPEAT_SECONDS:
+    elif not last or time.time() - last.stamp / 1e9 > REPEAT_SECONDS:
         text = "\n".join([f"{check} failed for {subject}", *problems[:10]])
         if send(session.workspace, text):
             session.ledger.write([Fact("verdict", subject, check, "alerted", time.time_ns())])

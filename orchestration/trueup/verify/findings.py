@@ -24,9 +24,7 @@ class Finding:
 
     @property
     def examples(self) -> str:
-        keys = "; ".join(
-            ", ".join(f"{name}={_shown(value)}" for name, value in key.items()) for key in self.keys
-        )
+        keys = "; ".join(", ".join(f"{name}={_shown(value)}" for name, value in key.items()) for key in self.keys)
         parts = [self.columns and f"columns {', '.join(self.columns)}", keys and f"for example {keys}"]
         return "; ".join(part for part in parts if part)
 

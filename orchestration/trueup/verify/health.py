@@ -38,9 +38,7 @@ def slot_health(session: Session, name: str) -> SlotHealth | None:
     if problem:
         problem += ". The next sync makes a new one and catches up by difference"
     elif held > (_LARGE_WAL if room is None else _WARN_AT * (held + room)):
-        problem = (
-            f"the slot holds {held / 2**20:,.0f} MB of WAL. Check that a sync runs, or run `trueup detach`"
-        )
+        problem = f"the slot holds {held / 2**20:,.0f} MB of WAL. Check that a sync runs, or run `trueup detach`"
     return SlotHealth(state.slot, held, room, problem)
 
 

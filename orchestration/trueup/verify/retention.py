@@ -42,23 +42,24 @@ def _live_ttls(session: Session, layout: Layout) -> Iterator[Finding]:
         name, wanted = declared[table]
         live = re.search(r" TTL (.*?)(?: SETTINGS |$)", engine)
         spelled = [
-            ttl
-            and clickhouse.value(f"SELECT formatQuerySingleLine({ch_text(f'SELECT {ttl}')}) FROM system.one")
+            ttl and clickhouse.value(f"SELECT formatQuerySingleLine({ch_text(f'SELECT {ttl}')}) FROM system.one")
             for ttl in (wanted, live and re.sub(r" (DELETE|TO|GROUP BY|RECOMPRESS) .*", " + 1", live[1]))
         ]
         if spelled[0] != spelled[1]:
             change = f"MODIFY TTL {wanted}" if wanted else "REMOVE TTL"
-            problem = f"its TTL is not the declared one. Put this in a migration: ALTER TABLE {ddl.named(table)} {change}"
+            problem = (
+                f"its TTL is not the declared one. Put this in a migration: ALTER TABLE {ddl.named(table)} {change}"
+            )
             yield Finding("retention", name, None, problem)
 
 
 def _unsealed(session: Session, layout: Layout) -> Iterator[Finding]:
     state = table_state(session.ledger, layout.name)
     overdue = layout.first_live_day() - timedelta(1) if layout.retention_days else state.closed
-    if state.closed < overdue or (
-        state.closed == overdue and layout.retention_days and _disagrees(session, layout)
-    ):
-        problem = f"expired and is not sealed, and its raw rows go {GRACE_DAYS} days later. Run `trueup verify --repair`"
+    if state.closed < overdue or (state.closed == overdue and layout.retention_days and _disagrees(session, layout)):
+        problem = (
+            f"expired and is not sealed, and its raw rows go {GRACE_DAYS} days later. Run `trueup verify --repair`"
+        )
         yield Finding("retention", layout.name, overdue, problem)
 
 
@@ -87,9 +88,7 @@ def _pruned_days(session: Session, layout: Layout, days: Days) -> Iterator[Findi
 
 def _expired_days(session: Session, layout: Layout, days: Days, *, repair: bool) -> Iterator[Finding]:
     state = table_state(session.ledger, layout.name)
-    expired = [
-        (s, days.since(s.first_live_day()).before(state.closed)) for s in state.filled(layout) if s.is_rollup
-    ]
+    expired = [(s, days.since(s.first_live_day()).before(state.closed)) for s in state.filled(layout) if s.is_rollup]
     raw, at_source = RawTable(session.ledger.clickhouse, layout), EVERY_DAY.since(layout.first_unpruned_day())
     scopes = [(summary, scope.since(layout.first_unpruned_day())) for summary, scope in expired]
     with rollups_from_source(session, layout, scopes) as (built, _):

@@ -37,13 +37,9 @@ def verify_in_turn(session: Session, layout: Layout, also: Days) -> Report:
     if layout.time_indexed and before.scheduled_at:
         known = sorted(date.fromisoformat(fact.item) for fact in changes if fact.item)
         turn, following = _turn(known, before.rotation)
-        changed = sorted(
-            (fact for fact in changes if fact.stamp > before.changes_seen), key=lambda f: -f.stamp
-        )
+        changed = sorted((fact for fact in changes if fact.stamp > before.changes_seen), key=lambda f: -f.stamp)
         urgent = {day_from_text(fact.item) for fact in changed[:_MOST_CHANGED_DAYS]} | before.faulty_days()
-        if (
-            layout.retention_days or layout.source_retention_days
-        ):  # the last chance to compare this day's rows
+        if layout.retention_days or layout.source_retention_days:  # the last chance to compare this day's rows
             urgent.add(max(layout.first_live_day(), layout.first_unpruned_day()))
         days = (EVERY_DAY.since(days_ago(1)) | turn | Days.of(urgent) | also).widened()
     report = verify(session, layout, days, repair=session.workspace.declaration.schedules.repair)

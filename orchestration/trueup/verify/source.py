@@ -79,9 +79,7 @@ def _excuse_streamed(session: Session, found: Compared, pending: SlotCopy) -> bo
 
 def _excuse_unsettled(found: Compared, cursor: Cursor) -> None:
     reader, key = found.reader, found.reader.layout.key
-    query = (
-        f"SELECT {', '.join(map(pg_name, key))} FROM {reader.relation.from_clause} WHERE {cursor.unsettled}"
-    )
+    query = f"SELECT {', '.join(map(pg_name, key))} FROM {reader.relation.from_clause} WHERE {cursor.unsettled}"
     for keys in copy_rows(reader.connection, query, key):
         found.comparison.excuse(convert(keys, reader.layout.key_columns).fit_rows)
 
@@ -122,9 +120,7 @@ def _add_examples(finding: Finding, found: Compared, raw: RawTable) -> None:
     identities = found.comparison.examples(finding.day, _EXAMPLE_KEYS)
     stored = raw.stored(identities, layout.first_live_day())
     if layout.streamed:
-        wanted = convert(
-            found.reader.fetch(key_texts(identities, layout.key_columns)), layout.columns
-        ).fit_rows
+        wanted = convert(found.reader.fetch(key_texts(identities, layout.key_columns)), layout.columns).fit_rows
     else:
         wanted = found.comparison.source_rows(identities)
     if not key:
@@ -136,9 +132,7 @@ def _add_examples(finding: Finding, found: Compared, raw: RawTable) -> None:
     twins = positions(stored.select(key), wanted.select(key))
     stored, wanted = stored.filter(twins >= 0), wanted.take(twins[twins >= 0])
     finding.columns = [
-        name
-        for name in layout.names
-        if (positions(stored.select([*key, name]), wanted.select([*key, name])) < 0).any()
+        name for name in layout.names if (positions(stored.select([*key, name]), wanted.select([*key, name])) < 0).any()
     ]
     if stored.num_rows and not finding.columns:
         stray = (stored[NET].to_numpy() < 0).any()

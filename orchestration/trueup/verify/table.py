@@ -33,9 +33,7 @@ def verify(
         # Nothing is called mended until a second look finds it so.
         remaining = _check(session, layout, faulty, repair=False).findings
         still = {(finding.check, finding.subject, finding.day) for finding in remaining}
-        report.findings = [
-            each for each in report.findings if (each.check, each.subject, each.day) not in still
-        ]
+        report.findings = [each for each in report.findings if (each.check, each.subject, each.day) not in still]
         for finding in report.findings:
             finding.mended = True
         report.findings += remaining
@@ -68,9 +66,7 @@ def _rebuild_sealed(session: Session, layout: Layout, days: Days) -> None:
 
 def _require_loaded(session: Session, layout: Layout) -> None:
     if not table_state(session.ledger, layout.name).loaded:
-        raise TrueupError(
-            f"{layout.name} is not loaded yet. Run `trueup sync`, or wait for the one that runs."
-        )
+        raise TrueupError(f"{layout.name} is not loaded yet. Run `trueup sync`, or wait for the one that runs.")
 
 
 def _check(session: Session, layout: Layout, days: Days, *, repair: bool) -> Report:
@@ -98,7 +94,5 @@ def rejected_findings(session: Session, layout: Layout) -> list[Finding]:
         for each in rejected[:_MOST_REJECTED_SHOWN]
     ]
     if more := len(rejected) - len(findings):
-        findings.append(
-            Finding("rejected", layout.name, None, f"{more:,} more rows are set aside, in _tu_rejected")
-        )
+        findings.append(Finding("rejected", layout.name, None, f"{more:,} more rows are set aside, in _tu_rejected"))
     return findings

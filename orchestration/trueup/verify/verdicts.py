@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable
 from datetime import date
 
+from pydantic import Field
+
 from trueup.days import Day, Days, day_from_text, day_text
 from trueup.store.ledger import Fact, Ledger
 from trueup.store.states import State
@@ -12,7 +14,7 @@ from trueup.verify.findings import AGREEMENT_CHECKS, CheckName, Finding
 
 class Verdict(State):
     at: float = 0
-    faults: dict[CheckName, list[str]] = {}
+    faults: dict[CheckName, list[str]] = Field(default_factory=dict)
     scheduled_at: float = 0
     rotation: date = date.min
     """The first day of the next scheduled check's share of old days."""

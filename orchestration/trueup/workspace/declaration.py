@@ -28,11 +28,7 @@ def suggestion(word: str, choices: list[str]) -> str:
     lowered = {choice.lower(): choice for choice in choices}
     if close := get_close_matches(word.lower(), lowered, n=1):
         return f"Did you mean {lowered[close[0]]!r}?"
-    return (
-        f"Choose from: {', '.join(choices[:30])}{', ...' * (len(choices) > 30)}."
-        if choices
-        else "There are none."
-    )
+    return f"Choose from: {', '.join(choices[:30])}{', ...' * (len(choices) > 30)}." if choices else "There are none."
 
 
 class Section(BaseModel):

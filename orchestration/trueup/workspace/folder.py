@@ -45,9 +45,7 @@ class Workspace:
         def value(match: re.Match[str]) -> str:
             found = os.environ.get(match[1], self._dotenv().get(match[1])) or ""
             if not found.strip():
-                raise self.file.error(
-                    path, f"{match[1]} is unset or empty. Set it in the environment or .env"
-                )
+                raise self.file.error(path, f"{match[1]} is unset or empty. Set it in the environment or .env")
             return found.strip()
 
         return re.sub(r"\$\{(\w+)\}", value, text)

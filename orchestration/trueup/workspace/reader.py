@@ -57,9 +57,7 @@ class DeclarationFile:
                 "values that start with * or that hold ': ' or, inside braces, ${...}."
             ) from None
         except yaml.YAMLError:
-            raise TrueupError(
-                f"{self._name} holds control characters. Save it as plain UTF-8 text."
-            ) from None
+            raise TrueupError(f"{self._name} holds control characters. Save it as plain UTF-8 text.") from None
         except RecursionError:
             raise self.error((), f"nested deeper than the limit of {_DEEPEST} levels") from None
         return self._plain(root, ()) if root else {}

@@ -92,8 +92,7 @@ def describe(connection: Connection, names: Iterable[str]) -> dict[str, Relation
 
 def describe_query(connection: Connection, query: str) -> Relation:
     attributes = [
-        Attribute(name=name, type_oid=oid, modifier=modifier)
-        for name, oid, modifier in connection.result_types(query)
+        Attribute(name=name, type_oid=oid, modifier=modifier) for name, oid, modifier in connection.result_types(query)
     ]
     _resolve_types(connection, attributes)
     return Relation(name=query, attributes=attributes)

@@ -66,9 +66,7 @@ class Connection:
         if replication:
             options["replication"] = "database"
         try:
-            self._connection = psycopg.connect(
-                autocommit=True, cursor_factory=psycopg.ClientCursor, **options
-            )
+            self._connection = psycopg.connect(autocommit=True, cursor_factory=psycopg.ClientCursor, **options)
         except psycopg.Error as error:
             said = str(error).splitlines()[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
             if mend := next((mend for cause, mend in _LASTING.items() if cause in said), None):
@@ -104,9 +102,7 @@ class Connection:
             hint = f" {error.diag.message_hint}" if error.diag.message_hint else ""
             raise TrueupError(f"Postgres said: {said}.{hint}") from None
 
-    def rows(
-        self, sql: str, parameters: Sequence[Any] | dict[str, Any] | None = None
-    ) -> list[tuple[Any, ...]]:
+    def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] | None = None) -> list[tuple[Any, ...]]:
         with self.explained():
             cursor = self._connection.execute(sql, parameters)
             return cursor.fetchall() if cursor.description else []
@@ -134,10 +130,7 @@ class Connection:
         with self.explained():
             result = self._connection.execute(f"SELECT * FROM {query} AS q LIMIT 0").pgresult
         assert result
-        return [
-            ((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n))
-            for n in range(result.nfields)
-        ]
+        return [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
 
     # COPY and replication go through libpq directly: psycopg's own loop costs too much a row.
 

@@ -56,14 +56,10 @@ def _read_chunk(connection: Connection) -> tuple[bytearray, int, bool]:
 
 def _parsed(chunk: bytearray, longest: int, names: Sequence[str]) -> pa.Table:
     if longest > LARGEST_ROW:
-        raise TrueupError(
-            f"A row is larger than the limit of {LARGEST_ROW >> 20} MB. `exclude` its large column."
-        )
+        raise TrueupError(f"A row is larger than the limit of {LARGEST_ROW >> 20} MB. `exclude` its large column.")
     rows = csv.read_csv(
         pa.py_buffer(chunk),
-        csv.ReadOptions(
-            column_names=names, skip_rows=1, use_threads=False, block_size=_BLOCK_BYTES + longest
-        ),
+        csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=_BLOCK_BYTES + longest),
         csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
         csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),

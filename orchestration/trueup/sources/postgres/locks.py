@@ -22,9 +22,7 @@ class Locks:
         if self.try_take(subject):
             return
         try:
-            self._connection.rows(
-                "SET LOCAL lock_timeout = '5s'; SELECT pg_advisory_lock(%s)", [self._key(subject)]
-            )
+            self._connection.rows("SET LOCAL lock_timeout = '5s'; SELECT pg_advisory_lock(%s)", [self._key(subject)])
         except TransientError:
             self.confirm()
             log.info("Waiting for another Trueup process to finish with %s", subject)

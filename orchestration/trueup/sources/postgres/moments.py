@@ -28,9 +28,7 @@ def mark(connection: Connection) -> int:
     An asynchronous commit is visible before it is flushed, and only flushed WAL is streamed. So if any
     WAL is unflushed, this commits a message of a few bytes, which touches no table and forces the flush.
     """
-    done, inserted = connection.rows(
-        "SELECT pg_current_wal_flush_lsn()::text, pg_current_wal_insert_lsn()::text"
-    )[0]
+    done, inserted = connection.rows("SELECT pg_current_wal_flush_lsn()::text, pg_current_wal_insert_lsn()::text")[0]
     if done == inserted:
         return lsn(done)
     with connection.writing():

@@ -53,9 +53,7 @@ class RowMessages:
     def first_commit_time(self, oid: int) -> int:
         return int(self._times[np.argmax(self._oids == oid)])
 
-    def changes(
-        self, oid: int, sent: Sequence[str], layout: Layout, since: int, *, keys_only: bool = False
-    ) -> Changes:
+    def changes(self, oid: int, sent: Sequence[str], layout: Layout, since: int, *, keys_only: bool = False) -> Changes:
         """The table's changes from transactions that committed at `since` or later."""
         names = list(layout.key) if keys_only else layout.names
         mine = (self._oids == oid) & (self._lsns >= since)
@@ -83,17 +81,13 @@ class RowMessages:
         written = np.flatnonzero(~is_delete)
         ends_old_key = is_delete.copy()
         ends_old_key[written[moved]] = True
-        new_rows = pa.table(
-            {name: new.texts.get(name, pa.nulls(len(written), pa.string())) for name in names}
-        )
+        new_rows = pa.table({name: new.texts.get(name, pa.nulls(len(written), pa.string())) for name in names})
         old_keys = pa.table(old.texts).filter(ends_old_key[has_old])
         parts = [new_rows, old_keys, new_rows.select(list(layout.key)).filter(moved)]
         rows = pa.concat_tables(parts, promote_options="default")
         times = np.where(is_delete, self._times[mine], MOVED)[ends_old_key]
         deleted_at = np.concatenate([np.full(len(written), PRESENT), times, np.full(moved.sum(), MOVED)])
-        order = np.argsort(
-            np.concatenate([written * 3 + 2, np.flatnonzero(ends_old_key) * 3, written[moved] * 3 + 1])
-        )
+        order = np.argsort(np.concatenate([written * 3 + 2, np.flatnonzero(ends_old_key) * 3, written[moved] * 3 + 1]))
         deletes = np.zeros(len(order) - len(written), bool)
         return Changes(
             rows=rows.take(order) if len(deletes) else rows,
@@ -121,7 +115,5 @@ class RowMessages:
         if not len(begins):
             return pa.array([], pa.string())
         offsets = np.stack([begins, ends], axis=1).astype(np.int32)
-        spans = pa.Array.from_buffers(
-            pa.string(), offsets.size - 1, [None, pa.py_buffer(offsets), self._buffer]
-        )
+        spans = pa.Array.from_buffers(pa.string(), offsets.size - 1, [None, pa.py_buffer(offsets), self._buffer])
         return spans.take(pa.array(np.arange(0, offsets.size, 2), mask=~present))

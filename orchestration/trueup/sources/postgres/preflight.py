@@ -22,9 +22,7 @@ def check(name: str, passed: object, problem: str, *, advisory: bool = False) ->
 
 
 def version_check(connection: Connection) -> Check:
-    return check(
-        "version", connection.version >= 14, f"Postgres {connection.version} is too old. Use 14 or later."
-    )
+    return check("version", connection.version >= 14, f"Postgres {connection.version} is too old. Use 14 or later.")
 
 
 def streaming_checks(connection: Connection, *, needs_slot: bool, needs_publication: bool) -> Iterator[Check]:

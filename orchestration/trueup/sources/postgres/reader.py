@@ -74,9 +74,7 @@ class TableReader:
         return [f"{scope} AND ctid >= '({start},0)'{end}" for start, end in zip(starts, ends, strict=True)]
 
     def read(self, condition: str, connection: Connection | None = None) -> Iterator[pa.Table]:
-        for rows in copy_rows(
-            connection or self.connection, f"{self.select} WHERE {condition}", self.layout.names
-        ):
+        for rows in copy_rows(connection or self.connection, f"{self.select} WHERE {condition}", self.layout.names):
             if self._stop.is_set():
                 raise StoppedError(f"Reading {self.layout.name} was stopped.")
             yield rows
@@ -118,9 +116,7 @@ class TableReader:
             connection.rows("BEGIN ISOLATION LEVEL REPEATABLE READ")
             if snapshot:
                 # Queueing behind DDL that itself waits for the first reader would block the table for good.
-                connection.rows(
-                    f"SET TRANSACTION SNAPSHOT {pg_text(snapshot)}; SET LOCAL lock_timeout = '1s'"
-                )
+                connection.rows(f"SET TRANSACTION SNAPSHOT {pg_text(snapshot)}; SET LOCAL lock_timeout = '1s'")
             connection.rows(f"{self.select} LIMIT 0")
             yield
         finally:
@@ -128,9 +124,7 @@ class TableReader:
                 connection.rows("ROLLBACK")
 
 
-def _share_out(
-    connections: list[Connection], parts: Iterable[T], work: Callable[[Connection, T], None]
-) -> None:
+def _share_out(connections: list[Connection], parts: Iterable[T], work: Callable[[Connection, T], None]) -> None:
     waiting: queue.SimpleQueue[T] = queue.SimpleQueue()
     for part in parts:
         waiting.put(part)

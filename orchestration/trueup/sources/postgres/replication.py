@@ -154,9 +154,7 @@ class Publication:
     def include(self, relation: Relation) -> None:
         if relation.oid not in self.members():
             with self._connection.writing():
-                self._connection.rows(
-                    f"ALTER PUBLICATION {pg_name(self.name)} ADD TABLE ONLY {relation.name}"
-                )
+                self._connection.rows(f"ALTER PUBLICATION {pg_name(self.name)} ADD TABLE ONLY {relation.name}")
 
     def keep_only(self, oids: Collection[int]) -> None:
         surplus = self._connection.rows(

@@ -10,13 +10,10 @@ from trueup.sources.postgres.catalog import Relation
 
 def why_unreadable(relation: Relation, columns: Sequence[str], role: str) -> str | None:
     if any(not each.readable for each in relation.attributes if each.name in columns):
-        return (
-            f"{role} may not read {relation.name}. Run: GRANT SELECT ON {relation.name} TO {pg_name(role)};"
-        )
+        return f"{role} may not read {relation.name}. Run: GRANT SELECT ON {relation.name} TO {pg_name(role)};"
     if relation.hides_rows:
         return (
-            f"row-level security hides rows of {relation.name} from {role}. "
-            f"Run: ALTER ROLE {pg_name(role)} BYPASSRLS;"
+            f"row-level security hides rows of {relation.name} from {role}. Run: ALTER ROLE {pg_name(role)} BYPASSRLS;"
         )
     return None
 

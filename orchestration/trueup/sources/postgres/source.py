@@ -17,9 +17,7 @@ from trueup.workspace.folder import Workspace
 class PostgresSource:
     def __init__(self, workspace: Workspace, name: str, ledger_id: str, stop: threading.Event) -> None:
         if name not in workspace.declaration.sources:
-            raise TrueupError(
-                f"Source {name!r} has tables but is no longer declared. Put it back in trueup.yaml."
-            )
+            raise TrueupError(f"Source {name!r} has tables but is no longer declared. Put it back in trueup.yaml.")
         self.name, self.declared, self.stop = name, workspace.declaration.sources[name], stop
         self._workspace, self._ledger_id = workspace, ledger_id
         self._url = workspace.source_url(name)
@@ -39,9 +37,7 @@ class PostgresSource:
         return Slot(self.connection, name or self._expanded("slot") or default)
 
     def publication(self, name: str = "") -> Publication:
-        return Publication(
-            self.connection, name or self._expanded("publication") or self.slot().name, self._ledger_id
-        )
+        return Publication(self.connection, name or self._expanded("publication") or self.slot().name, self._ledger_id)
 
     def _expanded(self, key: str) -> str:
         return self._workspace.expand(getattr(self.declared, key) or "", "sources", self.name, key)
@@ -55,11 +51,7 @@ class PostgresSource:
         return safety.drift(relation, layout) or safety.why_unreadable(relation, layout.names, self.role)
 
     def hazard(self, layout: Layout, relation: Relation) -> str | None:
-        return (
-            safety.why_not_streamable(relation, layout.key, self.connection.version)
-            if layout.streamed
-            else None
-        )
+        return safety.why_not_streamable(relation, layout.key, self.connection.version) if layout.streamed else None
 
     def relation(self, layout: Layout) -> Relation:
         if layout.extract:
@@ -73,11 +65,7 @@ class PostgresSource:
 
     def activity(self, layout: Layout) -> str:
         """Counters that move when the table is written to. Empty where Postgres keeps none for it."""
-        found = (
-            None
-            if layout.extract
-            else catalog.describe(self.connection, [layout.relation]).get(layout.relation)
-        )
+        found = None if layout.extract else catalog.describe(self.connection, [layout.relation]).get(layout.relation)
         return catalog.write_counters(self.connection, found) if found else ""
 
     def reader(self, layout: Layout, relation: Relation | None = None) -> TableReader:

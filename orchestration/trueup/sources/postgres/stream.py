@@ -14,9 +14,7 @@ from trueup.sources.postgres.connection import Connection, lsn_text
 from trueup.sources.postgres.pgoutput import TYPE_AT, RowMessages, relation_columns
 
 BATCH_BYTES = 32 << 20
-_PACE = (
-    0.15  # seconds between batches while keeping up; a shorter pace makes more parts for ClickHouse to merge
-)
+_PACE = 0.15  # seconds between batches while keeping up; a shorter pace makes more parts for ClickHouse to merge
 _LULL = 0.02  # while behind, this much silence ends a batch
 _EPOCH = 946_684_800_000_000  # Postgres counts microseconds from 2000
 _ROW_TYPES = frozenset(b"IUD")

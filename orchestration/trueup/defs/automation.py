@@ -1,0 +1,86 @@
+"""Schedules for the batch side: checking and sealing, snapshots, and dbt."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import dagster as dg
+
+from trueup.defs.checks import agreement_keys
+from trueup.defs.graph import Graph, is_running, source_key
+from trueup.errors import TrueupError
+from trueup.schema.layout import Layout
+from trueup.store.states import table_states
+from trueup.sync.routine import for_each_table, seal_due, take_snapshot
+from trueup.sync.session import Session
+from trueup.verify.rotation import DEFAULT_SCHEDULE, is_due
+
+_SEAL_SCHEDULE = "10 0 * * *"
+
+
+def all_schedules(graph: Graph, models: Sequence[dg.AssetsDefinition]) -> list[dg.ScheduleDefinition]:
+    crons, found = graph.workspace.declaration.schedules, []
+    if graph.layouts:
+        found.append(_verify_schedule(graph, crons.verify or DEFAULT_SCHEDULE))
+    if any(each.retention_days or each.source_retention_days for each in graph.layouts):
+        found.append(_schedule(_each_table(graph, "seal", seal_due, lambda _: True), _SEAL_SCHEDULE))
+    if not all(each.streamed for each in graph.layouts):
+        job = _each_table(graph, "snapshot", take_snapshot, lambda layout: not layout.streamed)
+        found.append(_schedule(job, crons.snapshot))
+    if models:
+        found.append(_schedule(dg.define_asset_job("dbt", dg.AssetSelection.assets(*models)), crons.dbt))
+    if extracts := [source_key(each) for each in graph.layouts if each.extract]:
+        found.append(
+            _schedule(dg.define_asset_job("test_extracts", dg.AssetSelection.assets(*extracts)), crons.snapshot)
+        )
+    return found
+
+
+def _schedule(
+    job: Any, cron: str, request: Callable[[], dg.RunRequest | dg.SkipReason] = dg.RunRequest
+) -> dg.ScheduleDefinition:
+    def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        return dg.SkipReason("The last run is still going.") if is_running(context.instance, job.name) else request()
+
+    return dg.ScheduleDefinition(
+        name=f"{job.name}_schedule",
+        job=job,
+        cron_schedule=cron,
+        execution_timezone="UTC",
+        execution_fn=evaluate,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
+
+
+def _verify_schedule(graph: Graph, cron: str) -> dg.ScheduleDefinition:
+    every_check = [key for layout in graph.layouts for key in agreement_keys(layout)]
+
+    def request() -> dg.RunRequest | dg.SkipReason:
+        due = every_check
+        with Session(graph.reloaded()) as session, suppress(TrueupError):  # the run will say what is wrong
+            names = {each.name for each in _loaded(session) if is_due(session, each)}
+            due = [key for layout in graph.layouts if layout.name in names for key in agreement_keys(layout)]
+        return dg.RunRequest(asset_check_keys=due) if due else dg.SkipReason("No table is due.")
+
+    return _schedule(dg.define_asset_job("verify", dg.AssetSelection.checks(*every_check)), cron, request)
+
+
+def _loaded(session: Session) -> list[Layout]:
+    migrated = session.ledger.layouts()
+    states = table_states(session.ledger) if migrated else {}
+    return [layout for name, layout in migrated.items() if states[name].loaded]
+
+
+def _each_table(
+    graph: Graph, name: str, work: Callable[[Session, Layout], None], applies: Callable[[Layout], bool]
+) -> dg.JobDefinition:
+    @dg.op(name=f"{name}_tables", description=work.__doc__)
+    def op(context: dg.OpExecutionContext) -> None:
+        with graph.session(context.log) as session:
+            for_each_table(session, filter(applies, _loaded(session)), work)
+
+    @dg.job(name=name, description=work.__doc__, executor_def=dg.in_process_executor)
+    def job() -> None:
+        op()
+
+    return job

@@ -1,0 +1,92 @@
+"""An extract is an asset between the source's tables and a raw table. Its dbt tests are its checks."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import dagster as dg
+
+from trueup.admin import dbt
+from trueup.defs import metadata
+from trueup.defs.graph import Graph, source_key
+from trueup.defs.manifests import manifest
+from trueup.errors import TrueupError
+from trueup.schema.layout import Layout
+from trueup.schema.slugs import slug
+from trueup.workspace.folder import Workspace
+
+
+def extract_assets(graph: Graph) -> list[dg.AssetsDefinition | dg.AssetSpec]:
+    declared = {source_key(layout) for layout in graph.layouts}
+    assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
+    for layout in {source_key(each): each for each in graph.layouts if each.extract}.values():
+        inputs: list[dg.AssetSpec] = []
+        tests: dict[str, str] = {}
+        with suppress(TrueupError, StopIteration):  # the dbt models' asset reports a broken project
+            inputs, tests = _lineage(manifest(graph.workspace, dbt.source_target(layout.source)), layout)
+        assets += [_extract(graph, layout, inputs, tests), *(each for each in inputs if each.key not in declared)]
+        declared |= {each.key for each in inputs}
+    return assets
+
+
+def _lineage(parsed: dict[str, Any], layout: Layout) -> tuple[list[dg.AssetSpec], dict[str, str]]:
+    """The Postgres tables that the model reads, through other models too, and its tests by their dbt ids."""
+    model = next(key for key in parsed["nodes"] if key.startswith("model.") and key.endswith(f".{layout.extract}"))
+    above, waiting = set[str](), [model]
+    while waiting:
+        parents = set(parsed["parent_map"][waiting.pop()]) - above
+        above |= parents
+        waiting += parents
+    inputs = [
+        dg.AssetSpec(
+            [slug(layout.source), slug(source["identifier"])],
+            description=source["description"],
+            group_name=slug(layout.name),
+            kinds={"postgres"},
+        )
+        for key, source in parsed["sources"].items()
+        if key in above
+    ]
+    # Unit tests need a temporary table, which a read-only role cannot make. They belong in CI.
+    return inputs, {
+        key: slug(parsed["nodes"][key]["name"]) for key in parsed["child_map"][model] if key.startswith("test.")
+    }
+
+
+def _extract(graph: Graph, layout: Layout, inputs: list[dg.AssetSpec], tests: dict[str, str]) -> dg.AssetsDefinition:
+    key = source_key(layout)
+
+    @dg.asset(
+        key=key,
+        deps=[each.key for each in inputs],
+        description=layout.comment or None,
+        group_name=slug(layout.name),
+        kinds={"dbt", "postgres"},
+        metadata=metadata.column_schema(layout.columns, at_source=True),
+        check_specs=[dg.AssetCheckSpec(name, asset=key, blocking=True) for name in tests.values()],
+    )
+    def extract(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        with graph.session(context.log) as session:
+            session.source(layout.source).relation(layout)  # nothing is built: the query only has to be valid
+            results = _test_results(session.workspace, layout) if tests else []
+        yield dg.MaterializeResult(
+            check_results=[
+                dg.AssetCheckResult(
+                    check_name=tests[result["unique_id"]],
+                    passed=result["status"] == "pass",
+                    severity=dg.AssetCheckSeverity.WARN if result["status"] == "warn" else dg.AssetCheckSeverity.ERROR,
+                    description=result["message"],
+                )
+                for result in results
+                if result["unique_id"] in tests
+            ]
+        )
+
+    return extract
+
+
+def _test_results(workspace: Workspace, layout: Layout) -> list[dict[str, Any]]:
+    selection = ("--select", str(layout.extract), "--resource-type=test", "--no-populate-cache")
+    with dbt.scratch_folder(workspace, connected=True) as folder:
+        dbt.run_dbt(workspace, folder, "test", *selection, target=dbt.source_target(layout.source), check=False)
+        return list(dbt.read_json(folder / "run_results.json")["results"])

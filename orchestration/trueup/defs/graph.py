@@ -1,0 +1,85 @@
+"""What every definition shares: asset keys, partitions, and a way to reach the databases at run time."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+
+import dagster as dg
+
+from trueup.admin.dbt_files import asset_path
+from trueup.days import Day, Days, days_ago, today
+from trueup.errors import TrueupError
+from trueup.progress import log
+from trueup.schema.layout import Layout
+from trueup.schema.record import read_record
+from trueup.schema.slugs import slug
+from trueup.sync.session import Session
+from trueup.workspace.folder import Workspace
+
+MIGRATIONS = dg.AssetKey(["trueup", "migrations"])
+RANGE_START = "dagster/asset_partition_range_start"
+RANGE_END = "dagster/asset_partition_range_end"
+UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
+
+
+def clickhouse_key(name: str) -> dg.AssetKey:
+    return dg.AssetKey(asset_path(name))
+
+
+def source_key(layout: Layout) -> dg.AssetKey:
+    """The key that dagster-dbt gives a dbt source of the same names, so that extracts hang off it."""
+    name = layout.extract or layout.relation.removeprefix("public.").replace('"', "")
+    return dg.AssetKey([slug(layout.source), slug(name)])
+
+
+class Graph:
+    def __init__(self, root: Path) -> None:
+        self.workspace = Workspace(root)
+        record = read_record(self.workspace)
+        self.layouts = list(record.tables.values()) if record else []
+        self._first_day = min(record.first_day if record else today(), days_ago(1))
+        self.partitions = dg.DailyPartitionsDefinition(start_date=self._first_day.isoformat(), end_offset=1)
+
+    def days(self, first: str, last: str) -> Days:
+        """The first partition also stands for all earlier rows and undated ones, and today's for later ones."""
+        start, end = date.fromisoformat(first), date.fromisoformat(last)
+        from_start = start <= self._first_day
+        days = Days.between(date.min if from_start else start, date.max if end >= today() else end)
+        return days | Days(undated=from_start)
+
+    def partition_of(self, day: Day) -> str:
+        return min(max(day or date.min, self._first_day), today()).isoformat()
+
+    def reloaded(self) -> Workspace:
+        """The declaration may have changed since the definitions were loaded."""
+        return Workspace(self.workspace.root)
+
+    @contextmanager
+    def session(self, logger: logging.Logger) -> Iterator[Session]:
+        with reporting_to(logger), Session(self.reloaded()) as session:
+            yield session
+
+
+@contextmanager
+def reporting_to(logger: logging.Logger) -> Iterator[None]:
+    """Send Trueup's progress to a run's log, and turn its errors into failures that show the mend."""
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            logger.log(record.levelno, record.getMessage())
+
+    handler = Forward()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    except TrueupError as error:
+        raise dg.Failure(str(error)) from None
+    finally:
+        log.removeHandler(handler)
+
+
+def is_running(instance: dg.DagsterInstance, job_name: str) -> bool:
+    return bool(instance.get_runs_count(dg.RunsFilter(job_name=job_name, statuses=UNFINISHED)))

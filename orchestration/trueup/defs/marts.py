@@ -1,0 +1,103 @@
+"""The dbt-clickhouse models, below the tables and rollups that they read."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import Any
+
+import dagster as dg
+from croniter import croniter
+from dagster_dbt import DagsterDbtTranslator, DbtCliResource, dbt_assets
+
+from trueup.admin import dbt
+from trueup.admin.dbt_files import SOURCE
+from trueup.defs.graph import Graph
+from trueup.defs.manifests import manifest
+from trueup.errors import TrueupError
+from trueup.schema.slugs import slug
+from trueup.store.states import table_states
+from trueup.sync.session import Session
+from trueup.verify.verdicts import verdicts
+
+_NOT_EXTRACTS = "config.materialized:ephemeral path:models/extracts"
+
+
+class _Translator(DagsterDbtTranslator):
+    def __init__(self, cron: str) -> None:
+        super().__init__()
+        ticks = croniter(cron, datetime(2024, 1, 1, tzinfo=UTC))
+        times = [ticks.get_next(float) for _ in range(300)]
+        gap = timedelta(seconds=max(later - earlier for earlier, later in pairwise(times)))
+        self._freshness = dg.FreshnessPolicy.time_window(
+            warn_window=2 * gap + timedelta(minutes=5), fail_window=4 * gap + timedelta(minutes=10)
+        )
+
+    def get_asset_spec(self, manifest: Mapping[str, Any], unique_id: str, project: Any) -> dg.AssetSpec:
+        spec = super().get_asset_spec(manifest, unique_id, project)
+        node = manifest["nodes"].get(unique_id)
+        if not node:
+            return spec
+        is_view = node["config"]["materialized"] == "view"
+        group = "staging" if node["name"].startswith("stg_") else "marts"
+        return spec.replace_attributes(
+            group_name=spec.group_name or group, freshness_policy=None if is_view else self._freshness
+        )
+
+
+def dbt_models(graph: Graph) -> list[dg.AssetsDefinition]:
+    """A project that does not parse becomes one failing asset, so that it cannot stop the stream's sensor."""
+    if not dbt.has_project(graph.workspace):
+        return []
+    try:
+        parsed = manifest(graph.workspace, dbt.CLICKHOUSE_TARGET)
+    except TrueupError as error:
+        return [_broken_project(str(error))]
+    if not any(node["config"].get("materialized") not in ("ephemeral", "test") for node in parsed["nodes"].values()):
+        return []
+    translator = _Translator(graph.workspace.declaration.schedules.dbt)
+
+    @dbt_assets(manifest=parsed, name="dbt_models", exclude=_NOT_EXTRACTS, dagster_dbt_translator=translator)
+    def models(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        with graph.session(context.log) as session, dbt.scratch_folder(session.workspace, connected=True) as folder:
+            untrusted = _untrusted(session)
+            blocked = _models_below(parsed, [name for names in untrusted.values() for name in names])
+            exclusions = ["--exclude", *blocked] if blocked else []
+            client = DbtCliResource(graph.workspace.dbt, profiles_dir=folder, dbt_executable=dbt.EXECUTABLE)
+            yield from client.cli(["build", *exclusions], context=context, target_path=folder / "target").stream()
+            held_back = sorted(blocked & {key.path[-1] for key in context.selected_asset_keys})
+            if held_back:
+                raise TrueupError(f"Not built: {', '.join(held_back)}, because {' and '.join(untrusted)}.")
+
+    return [models]
+
+
+def _untrusted(session: Session) -> dict[str, list[str]]:
+    """Reasons, each with the sources that it puts in doubt. A blocking check only stops its own run."""
+    migrated = session.ledger.layouts()
+    judged, states = (verdicts(session.ledger), table_states(session.ledger)) if migrated else ({}, {})
+    found = {}
+    for name, layout in migrated.items():
+        if name in judged and judged[name].blocks:
+            found[f"{name} fails an agreement check (mend it with `trueup verify --repair`)"] = [name, *layout.rollups]
+        elif not states[name].loaded:
+            found[f"{name} is not loaded yet"] = [name, *layout.rollups]
+    return found
+
+
+def _models_below(parsed: Mapping[str, Any], tables: list[str]) -> set[str]:
+    names = {(SOURCE, slug(table)) for table in tables}
+    waiting = [key for key, source in parsed["sources"].items() if (source["source_name"], source["name"]) in names]
+    below = set[str]()
+    while waiting:
+        children = {child for child in parsed["child_map"][waiting.pop()] if child.startswith("model.")} - below
+        below |= children
+        waiting += children
+    return {parsed["nodes"][model]["name"] for model in below}
+
+
+def _broken_project(problem: str) -> dg.AssetsDefinition:
+    @dg.asset(name="dbt_project", group_name="marts", description=f"Mend this, then reload definitions.\n\n{problem}")
+    def broken() -> None:
+        raise dg.Failure(problem)
+
+    return broken

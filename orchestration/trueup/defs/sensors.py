@@ -1,0 +1,185 @@
+"""Sensors: follow each source, report what changed, watch health, and alert on failed runs."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import dagster as dg
+
+from trueup.days import EVERY_DAY, day_from_text
+from trueup.defs import metadata
+from trueup.defs.checks import health_of, send_alerts
+from trueup.defs.graph import Graph, is_running, reporting_to, source_key
+from trueup.defs.tables import partition_counts, rows_by_day, totals
+from trueup.errors import TrueupError
+from trueup.schema.layout import Layout
+from trueup.schema.slugs import slug
+from trueup.store.states import flows, source_state, table_states
+from trueup.sync.follower import Follower
+from trueup.sync.probe import pending_work
+from trueup.sync.runs import follow, guard_wal
+from trueup.sync.session import Session
+from trueup.verify import alerts
+
+ON = dg.DefaultSensorStatus.RUNNING
+IDLE_SECONDS = 60
+"""A run ends once the source has been quiet for this long."""
+LONGEST_RUN_SECONDS = 3600
+_REST_AFTER_FAILURE = 60
+_MOST_EVENTS_A_TICK = 500
+_REPEAT_HEALTH_SECONDS = 600
+
+
+def all_sensors(graph: Graph) -> list[dg.SensorDefinition]:
+    followers = [_follow_sensor(graph, source) for source in graph.workspace.declaration.sources_in_use]
+    return [*followers, _changes_sensor(graph), _health_sensor(graph), _failure_sensor(graph)]
+
+
+def _follow_job(graph: Graph, source: str) -> dg.JobDefinition:
+    @dg.op(name=f"follow_{slug(source)}_stream")
+    def follow_stream(context: dg.OpExecutionContext) -> None:
+        """One run for each batch would spend seconds on start-up each time, so a run stays while changes come."""
+        began = active = time.monotonic()
+
+        def carry_on(follower: Follower | None) -> bool:
+            nonlocal active
+            now = time.monotonic()
+            if follower:
+                active = now if follower.busy else max(active, follower.last_change)
+            in_time = now - began < LONGEST_RUN_SECONDS or bool(follower and follower.busy)
+            return in_time and now - active < IDLE_SECONDS
+
+        with reporting_to(context.log):
+            follow(graph.reloaded(), source, carry_on, threading.Event(), snapshots=False)
+
+    @dg.job(name=f"follow_{slug(source)}", executor_def=dg.in_process_executor)
+    def job() -> None:
+        follow_stream()
+
+    return job
+
+
+def _follow_sensor(graph: Graph, source: str) -> dg.SensorDefinition:
+    job = _follow_job(graph, source)
+
+    @dg.sensor(name=f"{slug(source)}_changes", job=job, minimum_interval_seconds=5, default_status=ON)
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        """Launches a run when the source has changes, or a table needs loading. Otherwise it advances the slot."""
+        if is_running(context.instance, job.name):
+            return dg.SkipReason("A run is following the source.")
+        for last in context.instance.get_run_records(dg.RunsFilter(job_name=job.name), limit=1):
+            if last.dagster_run.is_failure and time.time() - (last.end_time or 0) < _REST_AFTER_FAILURE:
+                return dg.SkipReason("The last run failed. Waiting a minute before the next.")
+        with Session(graph.reloaded()) as session:
+            try:
+                if not session.ledger.id:
+                    return dg.SkipReason("Nothing is migrated yet. Materialize trueup/migrations.")
+                context.update_cursor(source_state(session.ledger, source).slot)
+                reason = pending_work(session, source)
+            except TrueupError as error:
+                guard_wal(session, source, context.cursor or "")
+                return dg.SkipReason(str(error))
+        return dg.RunRequest(tags={"trueup/reason": reason}) if reason else dg.SkipReason("No changes are waiting.")
+
+    return sensor
+
+
+def _changes_sensor(graph: Graph) -> dg.SensorDefinition:
+    @dg.sensor(name="report_changed_days", minimum_interval_seconds=30, default_status=ON)
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Records a materialization for each day that the ledger says changed, whichever process changed it."""
+        seen: dict[str, int] = json.loads(context.cursor or "{}")
+        events: list[dg.AssetMaterialization | dg.AssetObservation] = []
+        with Session(graph.reloaded()) as session, suppress(TrueupError):  # the health sensor reports outages
+            migrated = session.ledger.layouts()
+            states = table_states(session.ledger) if migrated else {}
+            order = {subject: place for place, subject in enumerate(seen)}
+            # Those reported longest ago go first, so that a busy table cannot use up every tick.
+            for name in sorted(migrated, key=lambda name: order.get(_subject(migrated[name]), -1)):
+                if states[name].loaded and len(events) < _MOST_EVENTS_A_TICK:
+                    events += _materializations(graph, session, migrated[name], seen)
+        return dg.SensorResult(asset_events=events, cursor=json.dumps(seen))
+
+    return sensor
+
+
+def _subject(layout: Layout) -> str:
+    """A new declaration may have new assets, so its days are all reported afresh."""
+    return f"{layout.name} {layout.declared}"
+
+
+def _materializations(
+    graph: Graph, session: Session, layout: Layout, seen: dict[str, int]
+) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
+    subject = _subject(layout)
+    changed = [fact for fact in session.ledger.read("day", layout.name) if fact.stamp > seen.get(subject, 0)]
+    if subject in seen and not changed:
+        return
+    partitions = {graph.partition_of(day_from_text(fact.item)) for fact in changed}
+    for key, counts in rows_by_day(session, layout).items():
+        if not layout.time:
+            yield dg.AssetMaterialization(key, metadata=totals(counts))
+            continue
+        by_partition, overall = partition_counts(graph, counts), totals(counts)
+        for partition in sorted(partitions) if subject in seen else graph.partitions.get_partition_keys():
+            own = {metadata.PARTITION_ROW_COUNT: by_partition[partition]}
+            yield dg.AssetMaterialization(key, partition=partition, metadata=overall | own)
+    if not layout.extract:
+        estimate = session.source(layout.source).reader(layout).expected_rows(EVERY_DAY)
+        yield dg.AssetObservation(source_key(layout), "Postgres's estimate", {metadata.ROW_COUNT: estimate})
+    seen[subject] = max([seen.pop(subject, 0), *(fact.stamp for fact in changed)])
+
+
+def _health_sensor(graph: Graph) -> dg.SensorDefinition:
+    @dg.sensor(name="check_health", minimum_interval_seconds=60, default_status=ON)
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Evaluates freshness, rejected rows and slot health. They are too cheap to be worth a run."""
+        last: dict[str, tuple[bool, float]] = json.loads(context.cursor or "{}")
+        events = []
+
+        def is_news(subject: str, passed: bool, repeat: float = _REPEAT_HEALTH_SECONDS) -> bool:
+            was, at = last.get(subject, (None, 0))
+            if news := was != passed or time.time() - at > repeat:
+                last[subject] = (passed, time.time())
+            return news
+
+        workspace = graph.reloaded()
+        for source in workspace.declaration.sources_in_use:
+            try:
+                with Session(workspace) as session:
+                    outcomes = health_of(session, source, _started(session, source))
+                    send_alerts(session, outcomes)
+            except TrueupError as error:
+                context.log.warning(str(error))
+                if is_news(source, False, alerts.REPEAT_SECONDS):
+                    alerts.send(workspace, f"the health of {source} cannot be checked. {error}")
+                continue
+            is_news(source, True)
+            news = [each for each in outcomes if is_news(f"{each.table}/{each.check}", not each.problems)]
+            events += [dg.AssetCheckEvaluation(**each.fields()) for each in news]
+        return dg.SensorResult(asset_events=events, cursor=json.dumps(last))
+
+    return sensor
+
+
+def _started(session: Session, source: str) -> list[Layout]:
+    """A table that is in its first load is not late yet."""
+    migrated, declared = session.ledger.layouts(), session.workspace.declaration.tables
+    started = {name for name, flow in flows(session.ledger).items() if flow.state != "loading"} if migrated else set()
+    return [each for name, each in migrated.items() if each.source == source and name in started & declared.keys()]
+
+
+def _failure_sensor(graph: Graph) -> dg.SensorDefinition:
+    @dg.run_failure_sensor(name="alert_on_failed_runs", default_status=ON)
+    def sensor(context: dg.RunFailureSensorContext) -> None:
+        """Sends a failed run to `alerts.webhook`, unless the job's run before it failed too."""
+        run = context.dagster_run
+        earlier = context.instance.get_runs(dg.RunsFilter(job_name=run.job_name), limit=1, cursor=run.run_id)
+        errors = [event.step_failure_data.error for event in context.get_step_failure_events()]
+        causes = [error.message.strip() for error in errors if error and "AssetCheckFailed" not in error.message]
+        if (causes or not errors) and not (earlier and earlier[0].is_failure):  # a failed check sends its own alert
+            alerts.send(graph.reloaded(), "\n".join([f"a run of {run.job_name} failed", *causes]))
+
+    return sensor

@@ -1,0 +1,145 @@
+"""Assets for the migrations, and for each source table, raw table, rollup and look-up table."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from trueup.days import EVERY_DAY, Day, Days
+from trueup.defs import metadata
+from trueup.defs.graph import MIGRATIONS, Graph, clickhouse_key, source_key
+from trueup.errors import TrueupError
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import RollupSql, summaries
+from trueup.schema.slugs import slug
+from trueup.schema.summaries import Summary, key_lookup
+from trueup.store.raw import RawTable
+from trueup.store.states import flows
+from trueup.store.summaries import SummaryTable
+from trueup.sync.migrate import migrate
+from trueup.sync.runs import catch_up
+from trueup.sync.session import Session
+from trueup.verify.table import backfill
+
+
+def migrations_asset(graph: Graph) -> dg.AssetsDefinition:
+    @dg.asset(key=MIGRATIONS, group_name="trueup", kinds={"clickhouse"})
+    def migrations(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+        """The files in ch_ddl/. Materializing applies those that are new."""
+        with graph.session(context.log) as session:
+            done = migrate(session)
+        return dg.MaterializeResult(
+            metadata={"applied": [each.name for each in done.applied], "skipped": len(done.skipped)}
+        )
+
+    return migrations
+
+
+def source_assets(graph: Graph) -> list[dg.AssetSpec]:
+    tables = {source_key(layout): layout for layout in graph.layouts if not layout.extract}
+    return [
+        dg.AssetSpec(
+            key,
+            description=layout.comment or f"{layout.relation} in Postgres.",
+            group_name=slug(layout.name),
+            kinds={"postgres"},
+            metadata=metadata.column_schema(layout.columns, at_source=True),
+        )
+        for key, layout in tables.items()
+    ]
+
+
+def shown_summaries(layout: Layout) -> list[Summary]:
+    """Those that the user declared. The look-up by key is part of the raw table's workings."""
+    return [each for each in summaries(layout) if each != key_lookup(layout)]
+
+
+def _specs(graph: Graph, layout: Layout) -> list[dg.AssetSpec]:
+    shared: dict[str, Any] = {
+        "group_name": slug(layout.name),
+        "kinds": {"clickhouse"},
+        "partitions_def": graph.partitions if layout.time else None,
+        "skippable": True,
+    }
+    raw = dg.AssetSpec(
+        clickhouse_key(layout.name),
+        deps=[source_key(layout), MIGRATIONS],
+        description=f"The current rows of {layout.extract or layout.relation}, captured by {layout.capture}. "
+        "Materializing inserts the difference from the source.",
+        metadata=metadata.column_schema(layout.columns),
+        **shared,
+    )
+    derived = [
+        dg.AssetSpec(clickhouse_key(each.name), deps=[raw.key], **_about(layout, each), **shared)
+        for each in shown_summaries(layout)
+    ]
+    return [raw, *derived]
+
+
+def _about(layout: Layout, summary: Summary) -> dict[str, Any]:
+    if not summary.is_rollup:
+        description = f"Finds rows of {layout.name} by {summary.groups[0].name}."
+        return {"description": description, "metadata": metadata.column_schema(summary.groups)}
+    assert summary.time
+    sql, rollup = RollupSql(layout, summary.name), layout.rollups[summary.name]
+    columns = [summary.time.model_copy(update={"name": "bucket"}), *map(layout.column, sql.dimensions)]
+    return {
+        "description": f"{', '.join(rollup.metrics)} for each {', '.join([rollup.grain, *sql.dimensions])}.",
+        "metadata": metadata.column_schema(columns, more=sql.metric_types()),
+    }
+
+
+def rows_by_day(session: Session, layout: Layout) -> dict[dg.AssetKey, dict[Day, int]]:
+    """For the raw table and each asset below it."""
+    raw = RawTable(session.ledger.clickhouse, layout)
+    counts = {clickhouse_key(layout.name): raw.rows_by_day(EVERY_DAY.since(layout.first_live_day()))}
+    for summary in shown_summaries(layout):
+        found = SummaryTable(raw, summary).rows_by_day() if summary.is_rollup else counts[clickhouse_key(layout.name)]
+        counts[clickhouse_key(summary.name)] = found
+    return counts
+
+
+def partition_counts(graph: Graph, counts: dict[Day, int]) -> Counter[str]:
+    partitions: Counter[str] = Counter()
+    for day, rows in counts.items():
+        partitions[graph.partition_of(day)] += rows
+    return partitions
+
+
+def totals(counts: dict[Day, int]) -> dict[str, Any]:
+    return {metadata.ROW_COUNT: sum(counts.values()), **metadata.chart(counts)}
+
+
+def table_assets(graph: Graph, layout: Layout) -> dg.AssetsDefinition:
+    @dg.multi_asset(
+        name=f"true_up_{slug(layout.name)}",
+        specs=_specs(graph, layout),
+        can_subset=True,
+        backfill_policy=dg.BackfillPolicy.single_run() if layout.time else None,
+    )
+    def true_up(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        partitions = context.partition_keys if layout.time else []
+        days = graph.days(min(partitions), max(partitions)) if partitions else EVERY_DAY
+        with graph.session(context.log) as session:
+            current = _materialized(session, layout.name, days)
+            written, counts = session.written(layout.name), rows_by_day(session, current)
+        for key in (key for key in counts if key in context.selected_asset_keys):
+            by_partition = partition_counts(graph, counts[key])
+            for partition in partitions:  # otherwise every day would show the whole run's count
+                context.add_asset_metadata({metadata.PARTITION_ROW_COUNT: by_partition[partition]}, key, partition)
+            changes = {"rows added": written.added, "rows cancelled": written.cancelled}
+            yield dg.MaterializeResult(asset_key=key, metadata=totals(counts[key]) | changes)
+
+    return true_up
+
+
+def _materialized(session: Session, table: str, days: Days) -> Layout:
+    if not session.ledger.id:
+        migrate(session)
+    [layout] = session.layouts([table])
+    catch_up(session, layout.source, only=table)
+    if (flow := flows(session.ledger)[table]).state == "paused":
+        raise TrueupError(f"{table} is paused: {flow.reason}")
+    backfill(session, layout, days)
+    return layout

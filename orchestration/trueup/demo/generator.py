@@ -1,0 +1,41 @@
+"""The demo's three applications: their history, and their live traffic.
+
+Run as `python -m trueup.demo.generator` to make traffic until stopped.
+"""
+
+import os
+import time
+from pathlib import Path
+
+import psycopg
+
+from trueup.progress import log
+
+URL_VARIABLE = "DEMO_DATABASE_URL"
+_WORKLOADS = {"webhooks": "webhook_events", "video": "video_views", "chat": "messages"}
+_BEAT_SECONDS = 0.5
+
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.sql").read_text()
+
+
+def create_history(url: str) -> None:
+    """Each workload is one transaction, so an interrupted run can be repeated."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        for workload, table in _WORKLOADS.items():
+            if connection.execute("SELECT to_regclass(%s) IS NULL", [table]).fetchone() == (True,):
+                log.info("Generating the %s history in Postgres", workload)
+                connection.execute(f"SELECT setseed(0.5); {_script(workload)}; ANALYZE")
+
+
+def make_traffic(url: str) -> None:
+    with psycopg.connect(url, autocommit=True) as connection:
+        beat = _script("traffic")
+        while True:
+            connection.execute(beat)
+            time.sleep(_BEAT_SECONDS)
+
+
+if __name__ == "__main__":
+    make_traffic(os.environ[URL_VARIABLE])

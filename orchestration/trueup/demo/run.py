@@ -1,0 +1,88 @@
+"""`trueup demo`: an ordinary workspace, with a local Postgres as its source."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from trueup.admin import services
+from trueup.admin.dbt import write_profile
+from trueup.admin.init import ignore_state, save_secret
+from trueup.demo.generator import URL_VARIABLE, create_history
+from trueup.errors import TrueupError
+from trueup.local.postgres import LocalPostgres
+from trueup.local.processes import Service
+from trueup.progress import log
+from trueup.sync.migrate import migrate
+from trueup.sync.runs import catch_up
+from trueup.sync.session import Session
+from trueup.workspace.folder import Workspace
+
+QUESTION = "SELECT status, sum(events) FROM webhook_events_hourly WHERE bucket >= today() GROUP BY status"
+_PACKAGED = Path(__file__).parents[2] / "trueup_demo"
+_CHECKOUT = Path(__file__).parents[3]
+_FILES = ("trueup.yaml", "ch_ddl", "dbt_project/dbt_project.yml", "dbt_project/macros", "dbt_project/models")
+
+
+def live() -> dict[str, str]:
+    """Start everything and leave it running. Return the pages' addresses."""
+    workspace = _workspace()
+    url = _loaded(workspace)
+    pages = services.up(workspace)
+    traffic = Service(workspace.state, services.TRAFFIC)
+    if not traffic.process():
+        traffic.start([sys.executable, "-m", "trueup.demo.generator"], env={URL_VARIABLE: url})
+    return pages
+
+
+def once() -> bool:
+    """Return whether every asset was built and every check passed."""
+    workspace = _workspace()
+    try:
+        _loaded(workspace)
+        log.info("Materializing every asset and running every check, in Dagster")
+        command = [sys.executable, "-m", "trueup.defs.once", str(workspace.root)]
+        return subprocess.run(command, env=os.environ | services.dagster_environment(workspace)).returncode == 0
+    finally:
+        services.down(workspace.state)
+
+
+def _workspace() -> Workspace:
+    root = Workspace.locate(Path.cwd())
+    if not root:
+        root = Path.cwd()
+        copy_workspace(root)
+        log.info("Made the demo's workspace in %s", root)
+    workspace = Workspace(root)
+    if any(source.url != f"${{{URL_VARIABLE}}}" for source in workspace.declaration.sources.values()):
+        raise TrueupError(f"{root} is a workspace of your own. Run `trueup demo` in an empty folder.")
+    return workspace
+
+
+def copy_workspace(root: Path) -> None:
+    if taken := [name for name in ("ch_ddl", "dbt_project") if (root / name).exists()]:
+        raise TrueupError(f"{root / taken[0]} exists already. Run `trueup demo` in an empty folder.")
+    origin = _PACKAGED if _PACKAGED.exists() else _CHECKOUT
+    (root / "dbt_project").mkdir(parents=True)
+    for name in _FILES:
+        (shutil.copytree if (origin / name).is_dir() else shutil.copy)(origin / name, root / name)
+    ignore_state(root)
+
+
+def _loaded(workspace: Workspace) -> str:
+    """Generate the history and load it. Return the source's URL: the environment's, or a local server's."""
+    url = os.environ.get(URL_VARIABLE)
+    if not url:
+        postgres = LocalPostgres(workspace.state)
+        postgres.start()
+        save_secret(workspace.root, URL_VARIABLE, url := postgres.url())
+    # Loading the definitions once has dbt's manifests cached by the time that Dagster wants them.
+    warming = [sys.executable, "-m", "trueup.defs.workspace"]
+    with subprocess.Popen(warming, env=os.environ | services.dagster_environment(workspace)), Session(workspace) as session:
+        create_history(url)
+        migrate(session)
+        write_profile(workspace)
+        for source in workspace.declaration.sources_in_use:
+            catch_up(session, source)
+    return url

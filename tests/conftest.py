@@ -1,0 +1,82 @@
+import itertools
+import shutil
+
+import clickhouse_connect
+import pytest
+
+pytest.register_assert_rewrite("harness", "events")
+
+from harness import Project, connect
+from trueup.admin.services import down
+from trueup.local import engine
+from trueup.local.postgres import LocalPostgres
+
+_numbers = itertools.count()
+# Tests kill processes, never the machine, so Postgres need not wait for the disk.
+QUICK = {"fsync": "off", "max_prepared_transactions": "2"}
+
+
+def _discard(postgres):
+    postgres.stop()
+    shutil.rmtree(postgres.data.parent, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    server = LocalPostgres(tmp_path_factory.mktemp("postgres"))
+    server.start(QUICK)
+    yield server
+    _discard(server)
+
+
+@pytest.fixture
+def own_postgres(tmp_path):
+    """Not started yet. For tests that change a server's settings, or kill it."""
+    server = LocalPostgres(tmp_path / "server")
+    yield server
+    _discard(server)
+
+
+@pytest.fixture(scope="session")
+def clickhouse_url(tmp_path_factory):
+    """One engine for most tests, which reach it as they would a server."""
+    state = tmp_path_factory.mktemp("clickhouse")
+    at = engine.ensure_running(state)
+    yield f"http://{at.user}:{at.password}@{at.host}:{at.port}"
+    engine.service(state).stop()
+    shutil.rmtree(state)
+
+
+@pytest.fixture
+def make_project(tmp_path, postgres, clickhouse_url):
+    made = []
+
+    def make(*, server=postgres, embedded=False, url=None, create=""):
+        name = f"test_{next(_numbers)}"
+        if not url:
+            with connect(server.url()) as admin:
+                admin.execute(f"CREATE DATABASE {name} {create}")
+        (tmp_path / name).mkdir()
+        project = Project(
+            tmp_path / name / "workspace", url or server.url(name), None if embedded else clickhouse_url, name
+        )
+        made.append(project)
+        return project
+
+    yield make
+    for project in made:
+        project.close()
+        down(project.root / ".trueup")
+        if project.clickhouse_url:
+            clickhouse_connect.get_client(dsn=clickhouse_url).command(f"DROP DATABASE IF EXISTS {project.database}")
+        shutil.rmtree(project.root / ".trueup" / "clickhouse", ignore_errors=True)
+    with connect(postgres.url()) as admin:
+        admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname LIKE 'test_%'")
+        admin.execute("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+        for project in made:
+            admin.execute(f"DROP DATABASE IF EXISTS {project.database} WITH (FORCE)")
+
+
+@pytest.fixture
+def project(make_project):
+    return make_project()

@@ -1,0 +1,60 @@
+# The demo's workspace. `make demo` starts a local Postgres and fills in DEMO_DATABASE_URL.
+version: 1
+
+sources:
+  app:
+    type: postgres
+    url: ${DEMO_DATABASE_URL}
+    max_wal: 2GB
+
+tables:
+  # Webhook delivery: rows change status, so every event is inserted once and updated up to five times.
+  webhook_events:
+    source: app
+    from: public.webhook_events
+    time: created_at
+    tenant: team_id
+    exclude: [payload]
+    freshness: 1m
+    rollups:
+      webhook_events_hourly:
+        grain: hour
+        by: [status]
+        metrics:
+          events: count
+          mean_attempts: avg(attempts)
+          mean_latency_ms: avg(latency_ms)
+
+  # Video views: 202 columns and random keys. The rollup outlives the raw rows.
+  video_views:
+    source: app
+    from: public.video_views
+    time: started_at
+    tenant: customer_id
+    retention_days: 90
+    lookups: [viewer_id]
+    rollups:
+      video_views_daily:
+        grain: day
+        metrics:
+          views: count
+          viewers: count_distinct(viewer_id)
+          rebuffer_ratio: sum(rebuffer_ms) / sum(watch_ms)
+
+  # Chat metering: the events are in no table, so a dbt model rebuilds them from messages and their edits.
+  chat_events:
+    source: app
+    extract: message_events
+    capture: cursor
+    cursor: changed_at
+    key: [event_id]
+    time: happened_at
+    tenant: environment_id
+    retention_days: 90
+    rollups:
+      chat_usage_daily:
+        grain: day
+        where: event_type = 'created'
+        metrics:
+          messages: count
+          active_users: count_distinct(author_id)
