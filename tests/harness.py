@@ -162,9 +162,9 @@ class Project:
         self._processes.append(process)
         return process
 
-    def shell(self, *arguments, expect=0, **options):
+    def shell(self, *arguments, expect=0, timeout=280, **options):
         process = self.spawn(*arguments, **options)
-        out, _ = process.communicate(timeout=280)
+        out, _ = process.communicate(timeout=timeout)
         result = Result(process.returncode, out, process.log.read_text())
         assert "Traceback" not in result.err, result.err
         assert expect is None or result.code == expect, f"{arguments} exited {result.code}:\n{out}\n{result.err}"
@@ -199,3 +199,12 @@ class Project:
 
     def published(self):
         return {name for (name,) in self.pg("SELECT tablename::text FROM pg_publication_tables")}
+
+
+def as_role(project):
+    """Have Trueup connect as a new role with no rights. Return its name."""
+    role = f"{project.database}_role"
+    project.pg(f"CREATE ROLE {role} LOGIN PASSWORD 'plain'")
+    project.root.mkdir(exist_ok=True)
+    project.use(f"postgresql://{role}:plain@{project.url.rpartition('@')[2]}")
+    return role

@@ -27,7 +27,9 @@ def sync_in_small_parts(project, failpoint):
     return project.shell("-c", SMALL_PARTS, "sync", program=sys.executable, expect=-9, TRUEUP_FAILPOINT=failpoint)
 
 
-@pytest.mark.parametrize("failpoint", ["migration_ran:4", "slot_created", "before_insert:2", "after_insert:4", "loaded_part:5"])
+@pytest.mark.parametrize(
+    "failpoint", ["migration_ran:4", "slot_created", "before_insert:2", "after_insert:4", "loaded_part:5"]
+)
 def test_a_first_load_that_is_killed_under_writes_resumes_and_agrees(project, failpoint):
     events.create(project, rows=3000)
     project.declare(events.declaration())
@@ -114,7 +116,10 @@ def test_a_new_writer_waits_out_an_insert_that_outlived_its_lock(project):
         slow = "SELECT * REPLACE (toInt8(-1 + sleepEachRow(2)) AS _sign) FROM (SELECT * FROM {} WHERE id = 1 LIMIT 1)"
         orphan = threading.Thread(target=writer.claim.insert, args=(writer.raw.name, slow.format(writer.raw.name)))
         orphan.start()
-        wait_for(lambda: project.ch("SELECT 1 FROM system.processes WHERE query LIKE 'INSERT%sleep%' AND elapsed > 0.2"), "the insert")
+        wait_for(
+            lambda: project.ch("SELECT 1 FROM system.processes WHERE query LIKE 'INSERT%sleep%' AND elapsed > 0.2"),
+            "the insert",
+        )
     project.pg("UPDATE events SET attempts = 30 WHERE id = 1")
     project.sync()
     orphan.join()
@@ -249,7 +254,9 @@ def test_a_commit_that_waits_for_a_standby_is_held_back_until_select_sees_it(mak
     events.start(project)
     follower = project.spawn("sync", "--follow")
     with connect(project.url) as waiting:
-        commit = threading.Thread(target=waiting.execute, args=["SET synchronous_commit = on; DELETE FROM events WHERE id = 1"])
+        commit = threading.Thread(
+            target=waiting.execute, args=["SET synchronous_commit = on; DELETE FROM events WHERE id = 1"]
+        )
         commit.start()
         wait_for(lambda: "synchronous standby" in follower.log.read_text(), "the follower to hold the commit back")
         project.assert_table("events")

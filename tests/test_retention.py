@@ -21,7 +21,9 @@ def run_ttl(project):
 
 def test_ninety_days_are_ninety_one_whole_days_before_and_after_ttl_merges(project):
     events.start(project, rows=2400, days=120)
-    project.pg("INSERT INTO events VALUES (-1, 1, 1, 'sent', 1, 1, 1, current_date - 90), (-2, 1, 1, 'sent', 1, 1, 1, current_date - 90 - interval '1 microsecond'), (-3, 1, 1, 'sent', 1, 1, 1, NULL), (-4, 1, 1, 'sent', 1, 1, 1, '9999-01-01')")
+    project.pg(
+        "INSERT INTO events VALUES (-1, 1, 1, 'sent', 1, 1, 1, current_date - 90), (-2, 1, 1, 'sent', 1, 1, 1, current_date - 90 - interval '1 microsecond'), (-3, 1, 1, 'sent', 1, 1, 1, NULL), (-4, 1, 1, 'sent', 1, 1, 1, '9999-01-01')"
+    )
     project.sync()
     project.ch("SYSTEM STOP TTL MERGES events_raw")
     project.start(events.declaration(retention_days=90))
@@ -45,7 +47,9 @@ def test_days_are_sealed_as_midnight_passes(project, monkeypatch):
     events.start(project, days=30, retention_days=10)
     real = days.today()
     monkeypatch.setattr(days, "today", lambda: real + timedelta(1))
-    project.ch("INSERT INTO _tu_rollup_hourly SELECT * FROM _tu_rollup_hourly WHERE toDate(_tu_bucket) = today() - 10 LIMIT 1")
+    project.ch(
+        "INSERT INTO _tu_rollup_hourly SELECT * FROM _tu_rollup_hourly WHERE toDate(_tu_bucket) = today() - 10 LIMIT 1"
+    )
     project.sync()
     assert "is not sealed" in project.run("verify", expect=1).out
     project.run("verify", "--repair")
@@ -55,13 +59,18 @@ def test_days_are_sealed_as_midnight_passes(project, monkeypatch):
     assert {each["check"] for each in findings(project)} == {"stale"}
 
 
-@pytest.mark.parametrize("change", ["UPDATE events SET attempts = 99 WHERE id = 25", "DELETE FROM events WHERE id = 25"])
+@pytest.mark.parametrize(
+    "change", ["UPDATE events SET attempts = 99, cost = 7 WHERE id = 25", "DELETE FROM events WHERE id = 25"]
+)
 def test_a_change_to_an_expired_row_moves_no_rollup_until_its_day_is_backfilled(project, change):
     events.start(project, days=30, retention_days=10)
     day = day_of(project, 25)
     project.pg(f"CREATE TABLE sealed AS TABLE events; {change}")
     project.sync()
-    assert [(f["check"], f["subject"], f["day"]) for f in findings(project, "--repair")] == [("stale", "hourly", day), ("stale", "daily", day)]
+    assert [(f["check"], f["subject"], f["day"]) for f in findings(project, "--repair")] == [
+        ("stale", "hourly", day),
+        ("stale", "daily", day),
+    ]
     events.assert_rollups(project, "sealed")
     project.run("verify", "--repair", "--since", day, "--until", day)
     events.assert_rollups(project)
@@ -70,7 +79,9 @@ def test_a_change_to_an_expired_row_moves_no_rollup_until_its_day_is_backfilled(
 
 def test_an_altered_expired_rollup_breaks_its_seal_and_is_mended(project):
     events.start(project, days=30, retention_days=10)
-    project.ch("ALTER TABLE _tu_rollup_daily UPDATE _tu_rows = _tu_rows + 1 WHERE toDate(_tu_bucket) = today() - 21 AND _tu_distinct = 0")
+    project.ch(
+        "ALTER TABLE _tu_rollup_daily UPDATE _tu_rows = _tu_rows + 1 WHERE toDate(_tu_bucket) = today() - 21 AND _tu_distinct = 0"
+    )
     [found] = findings(project)
     assert (found["check"], found["day"]) == ("retention", day_of(project, 21))
     project.run("verify", "--repair")
@@ -152,7 +163,9 @@ def test_sealed_days_that_the_source_has_pruned_are_never_rebuilt_empty(project)
 
 
 def test_half_a_million_distinct_users_are_counted_exactly(project):
-    project.pg("CREATE TABLE t AS SELECT n AS id, n % 500000 AS who, current_date AS at FROM generate_series(1, 600000) n; ALTER TABLE t ADD PRIMARY KEY (id)")
+    project.pg(
+        "CREATE TABLE t AS SELECT n AS id, n % 500000 AS who, current_date AS at FROM generate_series(1, 600000) n; ALTER TABLE t ADD PRIMARY KEY (id)"
+    )
     project.start("t: {time: at, rollups: {r: {grain: day, metrics: {users: count_distinct(who)}}}}")
     for delete, users in (("false", 500_000), ("id = 7", 500_000), ("who = 7", 499_999)):
         project.pg(f"DELETE FROM t WHERE {delete}")

@@ -93,3 +93,4 @@ class Days:
 
 
 EVERY_DAY = Days.between(None, None)
+NO_DAYS = Days()

@@ -82,7 +82,7 @@ def _from_ledger(session: Session, layouts: list[Layout], tables: dict[str, Tabl
 def _state(layout: Layout, state: TableState, flow: Flow) -> tuple[str, str | None]:
     if not flow.flowing:
         return flow.state, flow.reason or None
-    if reason := why_outdated(layout, state, flow):
+    if reason := "it was rewritten" if flow.rewritten_at else why_outdated(layout, state, flow):
         return "recovering" if state.loaded else "loading", reason
     if unfilled := state.unfilled(layout):
         return "loading", f"filling {', '.join(summary.name for summary in unfilled)}"

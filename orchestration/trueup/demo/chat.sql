@@ -34,3 +34,4 @@ WHERE id % 14 = 0;
 
 CREATE INDEX ON messages (updated_at);
 CREATE INDEX ON message_edits (message_id);
+ANALYZE channels, messages, message_edits;

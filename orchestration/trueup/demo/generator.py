@@ -5,6 +5,7 @@ Run as `python -m trueup.demo.generator` to make traffic until stopped.
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
@@ -22,11 +23,15 @@ def _script(name: str) -> str:
 
 def create_history(url: str) -> None:
     """Each workload is one transaction, so an interrupted run can be repeated."""
-    with psycopg.connect(url, autocommit=True) as connection:
-        for workload, table in _WORKLOADS.items():
+
+    def create(workload: str, table: str) -> None:
+        with psycopg.connect(url, autocommit=True) as connection:
             if connection.execute("SELECT to_regclass(%s) IS NULL", [table]).fetchone() == (True,):
                 log.info("Generating the %s history in Postgres", workload)
-                connection.execute(f"SELECT setseed(0.5); {_script(workload)}; ANALYZE")
+                connection.execute(f"SELECT setseed(0.5); {_script(workload)}")
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(create, _WORKLOADS, _WORKLOADS.values()))
 
 
 def make_traffic(url: str) -> None:

@@ -79,7 +79,10 @@ def _loaded(workspace: Workspace) -> str:
         save_secret(workspace.root, URL_VARIABLE, url := postgres.url())
     # Loading the definitions once has dbt's manifests cached by the time that Dagster wants them.
     warming = [sys.executable, "-m", "trueup.defs.workspace"]
-    with subprocess.Popen(warming, env=os.environ | services.dagster_environment(workspace)), Session(workspace) as session:
+    with (
+        subprocess.Popen(warming, env=os.environ | services.dagster_environment(workspace)),
+        Session(workspace) as session,
+    ):
         create_history(url)
         migrate(session)
         write_profile(workspace)

@@ -60,3 +60,4 @@ FROM generate_series(1, 40000) AS n;
 
 CREATE INDEX ON video_views (started_at);
 CREATE INDEX ON video_views (state, started_at) WHERE state <> 'ended';
+ANALYZE video_views;

@@ -39,3 +39,4 @@ FROM (
 
 CREATE INDEX ON webhook_events (created_at);
 CREATE INDEX ON webhook_events (id) WHERE status = 'QUEUED';
+ANALYZE webhook_events;

@@ -112,15 +112,15 @@ class Comparison:
     def examples(self, day: Day, limit: int) -> pa.Table:
         return self._identities(f"{self._faults(Days.of([day]))} ORDER BY _tu_n LIMIT {limit}")
 
-    def slices(self, size: int) -> Iterator[pa.Table]:
-        """The identities of the suspects that are not excused, day by day."""
+    def slices(self, size: int) -> Iterator[tuple[pa.Table, Days]]:
+        """The identities of the suspects that are not excused, in the order of their days, and those days."""
         for start in range(0, self._count, size):
             if identities := self._identities(f"{self._faults()} AND _tu_n BETWEEN {start + 1} AND {start + size}"):
-                yield identities
+                yield identities, Days.of(identities[_DAY.name].unique().to_pylist()).widened()
 
     def _identities(self, clauses: str) -> pa.Table:
         identity = self._raw.identity
-        return typed(self._clickhouse.arrow(f"SELECT {selected(identity)} {clauses}"), identity)
+        return typed(self._clickhouse.arrow(f"SELECT {selected(identity)}, _tu_day {clauses}"), identity)
 
     def source_rows(self, identities: pa.Table) -> pa.Table:
         """For a table with no stream: its rows as they were read."""

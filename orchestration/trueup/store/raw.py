@@ -5,7 +5,7 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trueup.days import EVERY_DAY, Day, Days
+from trueup.days import EVERY_DAY, NO_DAYS, Day, Days
 from trueup.quoting import ch_name, ch_names, ch_text
 from trueup.schema.expressions import day_of, row_hash, within
 from trueup.schema.layout import Layout
@@ -49,16 +49,20 @@ class RawTable:
     def identity_sql(self) -> str:
         return ch_names(self.layout.key) if self.layout.key else f"toInt64({self.hash})"
 
-    def stored(self, keys: pa.Table, first: date) -> pa.Table:
-        """What is stored under these identities from day `first` on, with `_version` and the net sign."""
+    def stored(self, keys: pa.Table, first: date, damaged: Days = NO_DAYS) -> pa.Table:
+        """What is stored under these identities from day `first` on, with `_version` and the net sign.
+
+        `damaged` days are searched directly too: a stray cancel row hides its key from the look-up table.
+        """
         layout, names = self.layout, ch_names(self.layout.names)
         asked = f"({self.identity_sql}) IN (SELECT * FROM {BATCH})"
         if lookup := key_lookup(layout):
             order = ch_names(layout.order_by)
-            asked = (
+            looked_up = (
                 f"({order}) IN (SELECT {order} FROM {self.clickhouse.table(lookup.table)} WHERE {asked} "
                 f"GROUP BY {order} HAVING sum({ROWS}) != 0)"
             )
+            asked = f"({looked_up} OR {asked} AND {self.within(damaged)})" if damaged else looked_up
         result = self.clickhouse.arrow(
             f"SELECT {selected(layout.columns)}, _version, sum(_sign) AS {NET} FROM {self.name} "
             f"WHERE {asked} AND {self.within(EVERY_DAY.since(first))} "

@@ -48,6 +48,12 @@ class Flow(State):
     shape: str = ""
     storage: dict[str, str] = {}
     """Identifiers that change when rows change with no event."""
+    rewritten_at: int = 0
+    """When such a change was seen. The table recovers once the stream has been applied that far."""
+
+    @property
+    def settled(self) -> bool:
+        return self.state == "live" and not self.rewritten_at
 
     @property
     def flowing(self) -> bool:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 
-from trueup.days import EVERY_DAY, Day, Days, day_from_text, day_text
+from trueup.days import EVERY_DAY, NO_DAYS, Day, Days, day_from_text, day_text
 from trueup.errors import TransientError
 from trueup.failpoints import failpoint
 from trueup.progress import counted, log
@@ -91,8 +91,8 @@ class Writer:
     def true_up_summary(self, summary: Summary, days: Days) -> None:
         SummaryTable(self.raw, summary).true_up(self.claim, scope_of(summary, self.layout, self.state, days))
 
-    def stored(self, keys: pa.Table) -> pa.Table:
-        return self.raw.stored(keys, self.state.first_open_day(self.layout))
+    def stored(self, keys: pa.Table, damaged: Days = NO_DAYS) -> pa.Table:
+        return self.raw.stored(keys, self.state.first_open_day(self.layout), damaged)
 
     def unexpired(self, rows: pa.Table) -> pa.Table:
         return self.raw.since(rows, self.state.first_open_day(self.layout))

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from trueup.days import NO_DAYS, Days
 from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes, positions
 from trueup.schema.values import Mask, convert
@@ -22,11 +23,11 @@ Fetch = Callable[[pa.Table], pa.Table]
 _DAY_MICROS = 86_400_000_000
 
 
-def apply(writer: Writer, latest: Latest, fetch: Fetch) -> None:
+def apply(writer: Writer, latest: Latest, fetch: Fetch, damaged: Days = NO_DAYS) -> None:
     start = 0
     while start < len(latest):
         end = start + slice_rows(writer.bytes_a_row)
-        _apply_slice(writer, latest[start:end], fetch)
+        _apply_slice(writer, latest[start:end], fetch, damaged)
         start = end
 
 
@@ -42,10 +43,10 @@ def truncate(writer: Writer, committed_at: int) -> None:
     writer.rejected.update({}, looked_at=list(writer.rejected.current))
 
 
-def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch) -> None:
+def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch, damaged: Days) -> None:
     layout, key = writer.layout, list(writer.layout.key)
     keys = convert(latest.rows, layout.key_columns)
-    stored = writer.stored(keys.fit_rows)
+    stored = writer.stored(keys.fit_rows, damaged)
     present = latest.deleted_at == PRESENT
     known = latest.known & (present | bool(layout.source_retention_days))
     wanted, rejected = [stored.select(layout.names)[:0]], dict[str, Rejection]()

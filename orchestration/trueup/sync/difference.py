@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from trueup.days import Days
+from trueup.days import NO_DAYS, Days
 from trueup.failpoints import failpoint
 from trueup.progress import bar
 from trueup.schema.layout import Layout
@@ -73,7 +73,7 @@ def compared(session: Session, layout: Layout, days: Days, *, keep_pruned: bool 
                 advance(texts.num_rows)
 
             reader.scan(days, add)
-        pruned = days.before(layout.first_unpruned_day()) if keep_pruned else Days()
+        pruned = days.before(layout.first_unpruned_day()) if keep_pruned else NO_DAYS
         yield Compared(reader, comparison, sieve, comparison.find_suspects(pruned))
 
 
@@ -103,26 +103,26 @@ def mend_by_key(session: Session, found: Compared) -> None:
     """Each slice is read again under the table's lock, so nothing older than the stream's rows is written."""
     layout, comparison = found.reader.layout, found.comparison
 
-    def mend(keys: pa.Table) -> None:
+    def mend(keys: pa.Table, days: Days) -> None:
         with session.writer(layout) as writer:
             writer.bytes_a_row = max(writer.bytes_a_row, comparison.bytes_a_row)
-            apply(writer, Latest.unknown(keys), found.reader.fetch)
+            apply(writer, Latest.unknown(keys), found.reader.fetch, days)
             failpoint("mended_slice")
 
     with bar(f"Mending {layout.name}", found.suspects) as advance:
-        for identities in comparison.slices(_MEND_SLICE_ROWS):
-            mend(key_texts(identities, layout.key_columns))
+        for identities, days in comparison.slices(_MEND_SLICE_ROWS):
+            mend(key_texts(identities, layout.key_columns), days)
             advance(identities.num_rows)
     if keys := read_rejected(session.ledger, layout.name).keys() | found.sieve.rejected.keys():
-        mend(key_table(layout, keys))
+        mend(key_table(layout, keys), NO_DAYS)
 
 
 def _mend_from_snapshot(writer: Writer, found: Compared) -> None:
     """The lock has been held since before the rows were read."""
     comparison = found.comparison
     with bar(f"Mending {writer.layout.name}", found.suspects) as advance:
-        for identities in comparison.slices(slice_rows(max(comparison.bytes_a_row, writer.bytes_a_row))):
-            true_up(writer, writer.stored(identities), comparison.source_rows(identities))
+        for identities, days in comparison.slices(slice_rows(max(comparison.bytes_a_row, writer.bytes_a_row))):
+            true_up(writer, writer.stored(identities, days), comparison.source_rows(identities))
             failpoint("mended_slice")
             advance(identities.num_rows)
     found.sieve.record(writer, comparison.days)

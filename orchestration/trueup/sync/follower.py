@@ -51,7 +51,7 @@ class Follower:
     @property
     def busy(self) -> bool:
         """Whether any table still has to be loaded, recovered, replayed or filled."""
-        unsettled = any(flow.state not in ("live", "paused") for flow in self.positions.flows.values())
+        unsettled = any(not flow.settled and flow.state != "paused" for flow in self.positions.flows.values())
         job = self._background.job
         return unsettled or self._version < 0 or bool(self._chores) or bool(job and job.work is not poll_cursor)
 
@@ -181,7 +181,7 @@ class Follower:
             self._source.slot().free()
             replication = self._source.connect(replication=True)
             self._stream = Stream(replication, state.slot, state.publication, self.positions.replay_start)
-        behind = [flow.until for flow in self.positions.streamed().values() if flow.state == "replaying"]
+        behind = [max(f.until, f.rewritten_at) for f in self.positions.streamed().values() if f.flowing and not f.settled]
         goal = None if until is None or (self._background.job and not behind) else max([until, state.position, *behind])
         batch = self._stream.read(_PATIENCE, goal)
         changed = batch.tables()

@@ -55,11 +55,13 @@ class Positions:
 
     def advance(self, position: int) -> None:
         self.source.position = max(self.source.position, position)
-        for flow in self.streamed().values():
+        for name, flow in self.streamed().items():
             if flow.state == "replaying":
                 flow.since = max(flow.since, position)
                 if flow.since == self.source.position >= flow.until:
                     flow.state, flow.since, flow.until = "live", 0, 0
+            if flow.state == "live" and 0 < flow.rewritten_at <= self.source.position:
+                self.recover(name, "it was rewritten, truncated or published anew")
 
     def recover(self, table: str, reason: str) -> None:
         """Take a table off the stream until it has been trued up. The stream is kept for it from here."""

@@ -36,7 +36,7 @@ def _unsettled(session: Session, positions: Positions) -> str | None:
         if flow.state == "paused":
             if time.time() > flow.retry_at + _RETRY_PAUSED_SECONDS:
                 return f"{name} is paused"
-        elif flow.state != "live" or why_outdated(layout, state, flow) or state.unfilled(layout):
+        elif not flow.settled or why_outdated(layout, state, flow) or state.unfilled(layout):
             return f"{name} is not up to date"
         elif layout.cursor and cursor_has_news(session, layout):
             return f"{name} has changes"
@@ -52,9 +52,11 @@ def _stream_news(source: PostgresSource, positions: Positions) -> str | None:
     watch_source(source, positions)
     ours = {int(flow.storage["table"]) for flow in positions.streamed().values() if flow.flowing}
     now, deadline = moments.flushed(source.connection), time.monotonic() + _LONGEST_LOOK
-    if state.position >= now or any(flow.state == "recovering" for flow in positions.flows.values()):
-        positions.save()
-        return None if state.position >= now else "a table was rewritten"
+    positions.save()
+    if any(flow.flowing and not flow.settled for flow in positions.flows.values()):
+        return "a table was rewritten"
+    if state.position >= now:
+        return None
     with closing(Stream(source.connect(replication=True), state.slot, state.publication, state.position)) as stream:
         while state.position < now:
             batch = stream.read(0.1, now)

@@ -79,7 +79,7 @@ def _caught_up_by_another(session: Session, name: str, layouts: list[Layout], ta
         if flow.state == "paused":
             if flow.paused_at < began and flow.retry_at < began + 2 * RETRY_PAUSED_SECONDS:
                 return False  # it is about to be tried again
-        elif flow.state != "live" or why_outdated(layout, table, flow) or table.unfilled(layout):
+        elif not flow.settled or why_outdated(layout, table, flow) or table.unfilled(layout):
             return False
     return True
 

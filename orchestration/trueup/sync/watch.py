@@ -39,7 +39,8 @@ def watch_source(source: PostgresSource, positions: Positions) -> None:
         elif relation:
             storage = storage_of(relation, members.get(relation.oid))
             if storage_changed(flow.storage, storage):
-                positions.recover(layout.name, "it was rewritten, truncated or published anew")
+                # Not at once: the stream may still hold rows that the source has pruned since.
+                flow.rewritten_at = moments.flushed(source.connection)
             flow.storage = storage
     # A published table that has lost its replica identity fails the application's updates.
     publication.keep_only(harmless)

@@ -118,7 +118,7 @@ def _report(session: Session, found: Compared, faults: dict[Day, Mismatch], repo
 def _add_examples(finding: Finding, found: Compared, raw: RawTable) -> None:
     layout, key = raw.layout, list(raw.layout.key)
     identities = found.comparison.examples(finding.day, _EXAMPLE_KEYS)
-    stored = raw.stored(identities, layout.first_live_day())
+    stored = raw.stored(identities, layout.first_live_day(), Days.of([finding.day]))
     if layout.streamed:
         wanted = convert(found.reader.fetch(key_texts(identities, layout.key_columns)), layout.columns).fit_rows
     else:

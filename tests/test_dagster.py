@@ -1,0 +1,205 @@
+"""The asset graph, checks, sensors and schedules, run in this process against real databases."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import dagster as dg
+import events
+import pytest
+from events import DAY
+
+from trueup.admin import dbt_files
+from trueup.defs import build_definitions, sensors
+from trueup.defs.graph import RANGE_END, RANGE_START
+from trueup.defs.once import build_everything
+
+pytestmark = pytest.mark.dagster
+RAW = dg.AssetKey(["clickhouse", "events"])
+
+
+@pytest.fixture
+def instance():
+    with dg.DagsterInstance.ephemeral() as ephemeral:
+        yield ephemeral
+
+
+@pytest.fixture
+def webhook():
+    received = []
+
+    class Slack(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Slack) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/hook", received
+        server.shutdown()
+
+
+def run_job(definitions, name, instance, **options):
+    return definitions.resolve_job_def(name).execute_in_process(instance=instance, raise_on_error=False, **options)
+
+
+def tick(definitions, name, instance, cursor=None):
+    context = dg.build_sensor_context(instance=instance, definitions=definitions, cursor=cursor)
+    return definitions.resolve_sensor_def(name).evaluate_tick(context)
+
+
+def failed(evaluations):
+    return {each.check_name for each in evaluations if not each.passed}
+
+
+def test_definitions_load_with_no_connection_and_no_secret(project):
+    events.create(project)
+    project.declare(events.declaration())
+    project.run("plan")
+    (project.root / ".env").unlink()
+    definitions = build_definitions(project.root)
+    dg.Definitions.validate_loadable(definitions)
+    specs = {spec.key.to_user_string(): spec for spec in definitions.resolve_all_asset_specs()}
+    assert {key: sorted(dep.asset_key.to_user_string() for dep in spec.deps) for key, spec in specs.items()} == {
+        "trueup/migrations": [],
+        "app/events": [],
+        "clickhouse/events": ["app/events", "trueup/migrations"],
+        "clickhouse/events_by_user_id": ["clickhouse/events"],
+        "clickhouse/hourly": ["clickhouse/events"],
+        "clickhouse/daily": ["clickhouse/events"],
+    }
+    assert specs["clickhouse/hourly"].partitions_def.get_num_partitions() == 10
+    assert {sensor.default_status for sensor in definitions.sensors} == {dg.DefaultSensorStatus.RUNNING}
+    project.use(project.url)
+    project.sync()
+    for name in ("events", "hourly", "daily"):
+        declared = [
+            (each.name, each.type) for each in specs[f"clickhouse/{name}"].metadata["dagster/column_schema"].columns
+        ]
+        live = project.ch(
+            f"SELECT name, type FROM system.columns WHERE database = currentDatabase() AND table = '{name}'"
+        )
+        assert [
+            (column.decode(), kind.decode().replace("LowCardinality(String)", "String")) for column, kind in live
+        ] == declared
+
+
+def test_materializing_builds_from_nothing_and_a_backfill_mends_only_its_days(project, instance):
+    events.create(project)
+    project.declare(events.declaration())
+    project.run("plan")
+    result = build_everything(project.root, instance)
+    assert result.success and len(result.get_asset_check_evaluations()) == 6
+    assert failed(result.get_asset_check_evaluations()) == set()
+    events.assert_all(project)
+
+    project.pg("DELETE FROM events WHERE id = 13")
+    project.ch("ALTER TABLE events_raw UPDATE body = 'x' WHERE id IN (12, 17)")
+    first, last = project.pg("SELECT (current_date - 3)::text, (current_date - 2)::text")[0]
+    definitions = dg.Definitions.merge(
+        build_definitions(project.root),
+        dg.Definitions(jobs=[dg.define_asset_job("days", dg.AssetSelection.assets(RAW).without_checks())]),
+    )
+    for written in (3, 0):
+        result = run_job(definitions, "days", instance, tags={RANGE_START: first, RANGE_END: last})
+        reported = {
+            each.materialization.partition: each.materialization.metadata
+            for each in result.get_asset_materialization_events()
+        }
+        counts = project.pg(
+            f"SELECT {DAY}::text, count(*) FROM events WHERE {DAY} BETWEEN '{first}' AND '{last}' GROUP BY 1"
+        )
+        assert {day: about["dagster/partition_row_count"].value for day, about in reported.items()} == dict(counts)
+        assert reported[first]["rows added"].value + reported[first]["rows cancelled"].value == written
+        assert "█" in reported[first]["rows by day"].value
+    assert project.ch("SELECT id FROM events WHERE body = 'x'") == [(17,)]
+
+
+def test_the_sensor_runs_only_for_changes_and_otherwise_advances_the_slot(project, instance, monkeypatch):
+    monkeypatch.setattr(sensors, "IDLE_SECONDS", 1)
+    events.create(project)
+    project.declare(events.declaration())
+    project.run("plan")
+    definitions = build_definitions(project.root)
+    assert "migrations" in tick(definitions, "app_changes", instance).skip_message
+    project.run("migrate")
+    for change in ("SELECT", "UPDATE events SET attempts = 5 WHERE id < 9"):
+        project.pg(change)
+        assert tick(definitions, "app_changes", instance).run_requests
+        assert run_job(definitions, "follow_app", instance).success
+        events.assert_all(project)
+    project.pg("CREATE TABLE other AS SELECT 1 AS n")
+    now = project.pg("SELECT pg_current_wal_flush_lsn()::text")[0][0]
+    assert not tick(definitions, "app_changes", instance).run_requests
+    assert project.pg(f"SELECT confirmed_flush_lsn >= '{now}' FROM pg_replication_slots") == [(True,)]
+
+    first = tick(definitions, "report_changed_days", instance)
+    assert len([each for each in first.asset_events if each.asset_key == RAW]) == 10
+    project.pg("DELETE FROM events WHERE id = 14")
+    project.sync()
+    later = tick(definitions, "report_changed_days", instance, first.cursor).asset_events
+    assert [each.partition for each in later if each.asset_key == RAW] == [
+        project.pg("SELECT (current_date - 4)::text")[0][0]
+    ]
+
+
+def test_health_checks_fail_for_a_stalled_stream_a_rejected_row_and_a_lost_slot(project, instance, webhook):
+    address, received = webhook
+    events.create(project)
+    project.start(events.declaration(freshness="1s"), alerts={"webhook": address})
+    definitions = build_definitions(project.root)
+
+    def failing():
+        project.pg("SELECT pg_sleep(1.1)")
+        return failed(tick(definitions, "check_health", instance).asset_events)
+
+    assert failing() == set(), "quiet is fresh"
+    project.pg("UPDATE events SET cost = 'NaN' WHERE id = 1")
+    assert failing() == failing() == {"freshness"}
+    assert len(received) == 1 and "freshness failed for events" in received[0]
+    project.sync(expect=1)
+    assert failing() == {"rejected_rows"}
+    project.pg("SELECT pg_drop_replication_slot(%s)", [project.slot()])
+    assert failing() == {"rejected_rows", "slot_health", "freshness"}
+
+
+def test_a_failed_agreement_check_alerts_and_blocks_dbt_in_later_runs_too(project, instance, webhook):
+    address, received = webhook
+    events.create(project, days=20)
+    project.pg("CREATE TABLE other (id int PRIMARY KEY)")
+    dbt_files.scaffold(project.root / "dbt_project", {"events": "created_at"})
+    project.start(events.declaration(retention_days=10) | {"other": None}, alerts={"webhook": address})
+    definitions = build_definitions(project.root)
+    project.ch("ALTER TABLE events_raw UPDATE attempts = 8 WHERE id = 1")
+    project.ch("ALTER TABLE _tu_rollup_daily DELETE WHERE toDate(_tu_bucket) = today() - 15")
+
+    schedule = definitions.resolve_schedule_def("verify_schedule")
+    [request] = schedule.evaluate_tick(
+        dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
+    ).run_requests
+    assert len(request.asset_check_keys) == 6
+    evaluations = run_job(definitions, "verify", instance).get_asset_check_evaluations()
+    assert failed(evaluations) == {"source_agreement", "rollup_agreement", "ttl_agreement"}
+    [found] = [e.metadata["found"].records for e in evaluations if e.check_name == "source_agreement" and not e.passed]
+    assert found[0].data["where"] == "columns attempts; for example id=1"
+    assert len(received) == 3
+
+    def built():
+        result = run_job(definitions, "dbt", instance)
+        return result.success, {each.asset_key.path[-1] for each in result.get_asset_materialization_events()}
+
+    assert built() == (False, {"stg_other"})
+    project.run("verify", "--repair")
+    assert built() == (True, {"stg_other", "stg_events", "mart_events_daily"})
+
+
+def test_the_snapshot_schedule_and_a_dbt_project_that_does_not_parse(project, instance):
+    project.pg("CREATE TABLE t (a int)")
+    dbt_files.scaffold(project.root / "dbt_project", {"gone": "at"})
+    project.start("t: {capture: snapshot}")
+    definitions = build_definitions(project.root)
+    assert "stg_gone" in definitions.resolve_assets_def("dbt_project").get_asset_spec().description
+    project.pg("INSERT INTO t VALUES (1)")
+    assert run_job(definitions, "snapshot", instance).success
+    project.assert_table("t")

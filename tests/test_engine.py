@@ -1,0 +1,91 @@
+"""The embedded engine, and the same client path over TLS."""
+
+import select
+import socket
+import ssl
+import stat
+import subprocess
+import threading
+from contextlib import suppress
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import clickhouse_connect
+import events
+import psutil
+import pytest
+
+from trueup.local import engine
+
+
+def test_it_starts_on_demand_listens_on_loopback_and_demands_its_password(make_project):
+    project = make_project(embedded=True)
+    project.declare({})
+    assert project.run("sql", "SELECT 1 + 1").out == "2\n"
+    service = engine.service(project.root / ".trueup")
+    process = service.process()
+    assert {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"} == {"127.0.0.1"}
+    assert stat.S_IMODE((project.root / ".trueup/clickhouse/password").stat().st_mode) == 0o600
+    for path in ("/ping", "/?query=SELECT%201", "/?query=SELECT%201&password="):
+        connection = HTTPConnection("127.0.0.1", service.port)
+        connection.request("GET", path)
+        assert connection.getresponse().status == 403
+    assert "Stopped ClickHouse" in project.run("down").out
+    assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    assert "Nothing was running" in project.run("down").out
+
+
+def test_an_ordinary_client_can_insert_bind_and_keep_a_session(clickhouse_url):
+    client = clickhouse_connect.get_client(dsn=clickhouse_url)
+    client.command("CREATE TEMPORARY TABLE mine (a Int32, b String)")
+    client.insert("mine", [[1, "x\ty"], [2, "'"]], column_names=["a", "b"], column_type_names=["Int32", "String"])
+    assert client.query("SELECT a FROM mine WHERE b = {b:String}", {"b": "x\ty"}).result_rows == [(1,)]
+    assert client.command("SELECT getSetting('max_block_size')", settings={"max_block_size": 7}) == 7
+    assert client.command("SELECT getSetting('max_block_size')") != 7
+
+
+@pytest.fixture
+def tls_front(tmp_path, clickhouse_url):
+    """Terminates TLS in front of the engine, as a server's HTTPS port does."""
+    certificate = tmp_path / "ca.pem"
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1", "-days", "1",
+         "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", tmp_path / "key.pem", "-out", certificate],
+        check=True, capture_output=True,
+    )  # fmt: skip
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, tmp_path / "key.pem")
+
+    def relay(plain):
+        with suppress(OSError), context.wrap_socket(plain, server_side=True) as front:
+            back = socket.create_connection(("127.0.0.1", urlsplit(clickhouse_url).port))
+            while True:
+                ready = front if front.pending() else select.select([front, back], [], [])[0][0]
+                if not (data := ready.recv(1 << 16)):
+                    return back.close()
+                (back if ready is front else front).sendall(data)
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield (
+            f"{clickhouse_url.rpartition(':')[0].replace('http', 'https', 1)}:{listener.getsockname()[1]}",
+            certificate,
+        )
+
+
+def test_tls_is_verified(project, tls_front, monkeypatch):
+    url, certificate = tls_front
+    monkeypatch.setenv("TEST_CLICKHOUSE", url)
+    events.create(project)
+    project.declare(events.declaration())
+    assert "is not trusted" in project.run("sql", "SELECT 1", expect=2).err
+    monkeypatch.setenv("TEST_CLICKHOUSE", f"{url}?ca_cert={certificate}")
+    project.start(events.declaration())
+    project.run("verify")
+    monkeypatch.delenv("TEST_CLICKHOUSE")
+    events.assert_all(project)

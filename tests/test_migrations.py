@@ -1,0 +1,125 @@
+"""ch_ddl/: planning, applying, and refusing."""
+
+import shutil
+
+import events
+import pytest
+
+
+def test_a_run_says_what_it_applied_and_skipped(project):
+    events.create(project)
+    project.declare(events.declaration())
+    assert "would write ch_ddl/0001_" in project.run("plan", "--check", expect=1).out
+    assert not (project.root / "ch_ddl").exists()
+    project.run("plan")
+    assert "No changes" in project.run("plan", "--check").out
+    assert f"CREATE TABLE IF NOT EXISTS {project.database}.`events_raw`" in project.run("migrate", "--dry-run").out
+    assert project.run("sql", f"EXISTS DATABASE {project.database}").out == "0\n"
+    assert "Applied 12 migrations; skipped 0" in project.run("migrate").out
+    (project.root / "ch_ddl" / "0020_by_hand.sql").write_text(
+        "-- ours; really\nCREATE VIEW ${database}.v AS SELECT ';' AS a;\n"
+    )
+    said = project.run("migrate").out
+    assert "applied 0020_by_hand.sql" in said and "Applied 1 migration; skipped 12" in said
+    assert project.run("sql", "SELECT * FROM v", "--format", "JSONEachRow").out == '{"a":";"}\n'
+
+
+def test_an_applied_file_may_be_resaved_but_not_changed_or_lost(project):
+    events.start(project)
+    file = next((project.root / "ch_ddl").glob("0001_*"))
+    text = file.read_text()
+    file.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode() + b"\r\n")
+    project.run("migrate")
+    file.write_text(text.replace("8192", "4096"))
+    assert f"{file.name} has changed" in project.sync(expect=2).err
+    file.unlink()
+    assert f"{file.name} was applied but is missing" in project.run("migrate", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("0099_x.sql", "-- ${database}\nCREATE VIEW v AS SELECT 1", "does not name its database"),
+        ("0099_x.sql", "CREATE VIEW analytics.v AS SELECT * FROM ${database}.t", "does not name its database"),
+        ("0099_x.sql", "SELECT '${database}' /* ${database} */", "does not name its database"),
+        ("0099_x.sql", "DROP VIEW ${database}.a; DROP VIEW ${database}.b", "exactly one statement"),
+        ("0099_x.sql", "CREATE VIEW ${database}.v ON CLUSTER ${cluster} AS SELECT 1", "only placeholder"),
+        ("0099_x.sql", "CREATE VIEW ${database}.v AS SELEC 1", "failed, and later files were not run"),
+        ("0001_twin.sql", "CREATE VIEW ${database}.v AS SELECT 1", "share a number"),
+        ("view.sql", "CREATE VIEW ${database}.v AS SELECT 1", "has no number"),
+    ],
+)
+def test_a_bad_migration_is_refused_by_name(project, name, text, said):
+    project.pg("CREATE TABLE t (id int PRIMARY KEY)")
+    project.declare("t:")
+    project.run("plan")
+    (project.root / "ch_ddl" / name).write_text(text)
+    error = project.run("migrate", expect=2).err
+    assert name in error and said in error
+
+
+def test_one_history_of_migrations_serves_a_second_environment(make_project):
+    first = make_project()
+    events.start(first, exclude=["body"], lookups=[])
+    first.start(events.declaration(retention_days=30))
+    second = make_project()
+    events.create(second, rows=77)
+    second.declare(events.declaration(retention_days=30))
+    shutil.copytree(first.root / "ch_ddl", second.root / "ch_ddl")
+    second.sync()
+    events.assert_all(second)
+    second.run("verify")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ADD COLUMN added text NOT NULL DEFAULT 'x'",
+        "ALTER latency TYPE bigint",
+        "ALTER cost TYPE numeric(20, 4)",
+        "ALTER status DROP NOT NULL",
+        "ALTER team TYPE bigint",
+    ],
+)
+def test_a_column_change_is_planned_and_trued_up_under_writes(project, change):
+    events.start(project)
+    follower = project.spawn("sync", "--follow")
+    with events.live_writes(project):
+        project.pg(f"ALTER TABLE events {change}")
+        project.run("plan", "--check", expect=1)
+        project.run("plan")
+        project.sync()
+    project.sync()
+    assert follower.poll() is None
+    events.assert_all(project)
+
+
+def test_a_dropped_column_or_table_pauses_it_and_stored_data_goes_only_by_flag(project):
+    project.pg(
+        "CREATE TABLE a (id int PRIMARY KEY, v int); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1, 5)"
+    )
+    project.start("{a: , b: }")
+    project.pg("ALTER TABLE a DROP v; INSERT INTO a VALUES (2); INSERT INTO b VALUES (1)")
+    assert "a is paused: column 'v' is gone" in project.sync(expect=2).err
+    project.assert_table("b")
+    assert "would destroy the stored values of a.v" in project.run("plan", expect=2).err
+    assert project.ch("SELECT * FROM a") == [(1, 5)]
+    project.run("plan", "--allow-destructive")
+    project.sync()
+    project.assert_table("a")
+    project.pg("DROP TABLE b")
+    assert "b is paused" in project.sync(expect=2).err
+    project.declare("a:")
+    project.run("plan", expect=2)
+    project.run("plan", "--allow-destructive")
+    project.sync()
+    assert project.ch("EXISTS TABLE b_raw") == 0
+
+
+def test_files_from_a_newer_release_are_refused(project):
+    events.start(project)
+    project.ch("INSERT INTO _tu_ledger VALUES ('ledger', '', 'format', '2', 1)")
+    assert "A newer Trueup" in project.run("status", expect=2).err
+    record = project.root / "ch_ddl" / "tables.json"
+    record.write_text(record.read_text().replace('"format": 1', '"format": 2'))
+    assert "a newer Trueup" in project.run("plan", expect=2).err

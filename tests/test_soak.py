@@ -1,0 +1,89 @@
+"""`kill -9` at random moments, of the loader, the engine and Postgres, during load, stream and repair."""
+
+import os
+import random
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+
+import events
+import psutil
+import pytest
+from conftest import QUICK
+
+from trueup.local import engine
+
+# Says when its imports are done, so that a kill lands in real work.
+COMMAND = """
+import sys, pandas, trueup.verify.table, trueup.sync.runs, trueup.sources.postgres.reader as reader
+from trueup.cli import main
+reader.PART_BLOCKS = 16
+print('ready', flush=True)
+main()
+"""
+ROWS = 20_000
+KILLS_A_PHASE = 3
+
+
+def kill(victim, loader, project, postgres):
+    if victim == "loader":
+        loader.kill()
+    elif victim == "engine":
+        if process := engine.service(project.root / ".trueup").process():
+            process.kill()
+    else:
+        server = postgres.service.process()
+        family = [server, *server.children()]
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        postgres.stop()
+        (postgres.data / "postmaster.pid").unlink()
+        postgres.start(QUICK)
+
+
+def soak(project, postgres, kills, seed):
+    rng, done = random.Random(seed), Counter()
+    events.create(project, rows=ROWS, days=30)
+    commands = {"load": ["sync"], "stream": ["sync", "--follow"], "repair": ["verify", "--repair"]}
+    for cycle in range(kills // (KILLS_A_PHASE * len(commands)) + bool(kills % 9)):
+        # Another sort order makes `plan` rebuild the table, so each cycle has a first load.
+        project.declare(events.declaration(order_by=["team", "created_at"][:: -1 if cycle % 2 else 1]))
+        project.run("plan")
+        project.run("migrate")
+        for phase, command in commands.items():
+            with events.live_writes(project, keys=ROWS, seed=rng.random()):
+                for victim in rng.sample(["loader", "engine", "postgres"], KILLS_A_PHASE):
+                    if phase == "repair":
+                        project.reconnect()
+                        project.ch(f"ALTER TABLE events_raw UPDATE attempts = 9 WHERE id % 3 = {rng.randrange(3)}")
+                    loader = project.spawn("-c", COMMAND, *command, program=sys.executable)
+                    engine.ensure_running(project.root / ".trueup")
+                    loader.stdout.readline()
+                    time.sleep(rng.uniform(0.2, 1.6))
+                    done[phase, victim, "running" if loader.poll() is None else "ended"] += 1
+                    kill(victim, loader, project, postgres)
+                    time.sleep(rng.uniform(0, 0.5))  # it may try to recover by itself
+                    loader.kill()
+                    loader.wait()
+                    assert "Traceback" not in loader.log.read_text()
+            project.reconnect()
+            project.sync()
+            if phase == "repair":
+                project.run("verify", "--repair")
+            events.assert_all(project)
+    print(f"seed {seed}: {done.total()} kills", *sorted(done.items()), sep="\n")
+
+
+def test_a_short_seeded_soak(make_project, own_postgres):
+    own_postgres.start(QUICK)
+    soak(make_project(server=own_postgres, embedded=True), own_postgres, kills=9, seed=1)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(7200)
+def test_two_hundred_kills(make_project, own_postgres):
+    own_postgres.start(QUICK)
+    seed = int(os.environ.get("SEED", time.time()))
+    soak(make_project(server=own_postgres, embedded=True), own_postgres, kills=200, seed=seed)
