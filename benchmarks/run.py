@@ -82,14 +82,15 @@ class Bench:
 
     def trueup(self, command, measured=None):
         def run():
+            errors = (self.root / "stderr").open("w")
             process = subprocess.Popen(
                 [sys.executable, "-m", "trueup", command],
                 cwd=self.root,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=errors,
             )
             _, status, usage = os.wait4(process.pid, 0)
-            assert status == 0, f"trueup {command} failed"
+            assert status == 0, (self.root / "stderr").read_text()
             self.megabytes[measured].append(usage.ru_maxrss / 1024)
 
         self.timed(measured, run) if measured else run()

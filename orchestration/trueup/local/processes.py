@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from trueup.errors import TrueupError
+from trueup.errors import TransientError
 
 LOOPBACK = "127.0.0.1"
 _OWNER_VARIABLE = "TRUEUP_PROCESS"
@@ -123,7 +123,7 @@ class Service:
             if not self.process() or time.monotonic() > deadline:
                 self.stop()
                 tail = "\n".join(self.log_file.read_text(errors="replace").splitlines()[-5:])
-                raise TrueupError(f"{self.name} did not start. {self.log_file} ends with:\n{tail}")
+                raise TransientError(f"{self.name} did not start. {self.log_file} ends with:\n{tail}")
             time.sleep(0.05)
 
     def stop(self, first: signal.Signals = signal.SIGTERM, patience: float = 20) -> bool:

@@ -63,11 +63,12 @@ def convert(texts: pa.Table, columns: Sequence[Column], absent: Mapping[str, Mas
     """`absent` marks NULLs that only stand in for values that the caller will fill in."""
     arrays, unfit = [], dict[int, Unfit]()
     for column in columns:
-        text = texts[column.name].combine_chunks()
+        text = texts[column.name]
         bad: list[int] = []
         try:
             values = _parsed(text, column)
         except ValueError:
+            text = text.combine_chunks()
             bad = _unfit_positions(text, column)
             keep = np.ones(len(text), bool)
             keep[bad] = False
@@ -131,7 +132,7 @@ def _unfit_positions(text: pa.Array, column: Column, offset: int = 0) -> list[in
 def _parsed(text: pa.Array, column: Column) -> pa.Array:
     if not column.array:
         return _scalars(text, column)
-    lists = _lists(text.fill_null("{}"))
+    lists = _lists(pa.chunked_array(text).combine_chunks().fill_null("{}"))
     return pa.ListArray.from_arrays(lists.offsets, _scalars(lists.values, column))
 
 

@@ -1,6 +1,7 @@
 """Reading a raw table."""
 
 from datetime import date
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -73,12 +74,18 @@ class RawTable:
 
     def checksums(self, days: Days) -> dict[Day, str]:
         """Of the rows as the view shows them. A stray cancel row changes its day's checksum too."""
-        return dict(
-            self.clickhouse.rows(
-                f"SELECT {self.day} AS _tu_day, {checksum(f'{self.hash} + (_sign < 0)')} "
-                f"FROM {self.name} FINAL WHERE {self.within(days)} GROUP BY _tu_day"
+
+        def measured(scope: Days, final: str) -> list[tuple[Any, ...]]:
+            return self.clickhouse.rows(
+                f"SELECT {self.day} AS _tu_day, {checksum(f'{self.hash} + (_sign < 0)')}, min(_sign) "
+                f"FROM {self.name} {final} WHERE {self.within(scope)} AND {self.within(days)} GROUP BY _tu_day"
             )
-        )
+
+        # FINAL doubles the cost, and changes nothing on a day with no cancel row.
+        plain = measured(EVERY_DAY, "")
+        unmerged = Days.of(day for day, _, lowest in plain if lowest < 0).widened()
+        rows = [row for row in plain if row[0] not in unmerged] + (measured(unmerged, "FINAL") if unmerged else [])
+        return {day: value for day, value, _ in rows}
 
     def rows_by_day(self, days: Days) -> dict[Day, int]:
         return dict(

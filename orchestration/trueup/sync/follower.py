@@ -181,7 +181,9 @@ class Follower:
             self._source.slot().free()
             replication = self._source.connect(replication=True)
             self._stream = Stream(replication, state.slot, state.publication, self.positions.replay_start)
-        behind = [max(f.until, f.rewritten_at) for f in self.positions.streamed().values() if f.flowing and not f.settled]
+        behind = [
+            max(f.until, f.rewritten_at) for f in self.positions.streamed().values() if f.flowing and not f.settled
+        ]
         goal = None if until is None or (self._background.job and not behind) else max([until, state.position, *behind])
         batch = self._stream.read(_PATIENCE, goal)
         changed = batch.tables()

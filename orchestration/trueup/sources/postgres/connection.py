@@ -2,6 +2,7 @@
 
 import hashlib
 import select
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -159,6 +160,16 @@ class Connection:
                 raise psycopg.OperationalError("the connection dropped")
             raise errors.error_from_result(result)
         return result is not None
+
+    def gather_input(self, seconds: float) -> bool:
+        """For a steady torrent: waking for each packet that the server sends costs more than a short sleep."""
+        time.sleep(0.002)
+        if not self.wait_for_input(seconds):
+            return False
+        for _ in range(256):  # a read takes one TLS record, or what fits in libpq's buffer, which grows this way
+            if not self.wait_for_input(0):
+                break
+        return True
 
     def wait_for_input(self, seconds: float) -> bool:
         ready = bool(select.select([self.libpq.socket], [], [], seconds)[0])

@@ -1,6 +1,5 @@
 """Reads rows with COPY, in chunks of bounded size, as Arrow columns of Postgres's text."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from trueup.sources.postgres.connection import Connection
 
 CHUNK_BYTES = 32 << 20
 LARGEST_ROW = 256 << 20
-_BLOCK_BYTES = 1 << 20
+_PIECE_BYTES = 2 << 20  # parsed while it is still in the processor's cache
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\b": "\b", "\\f": "\f", "\\v": "\v"}
 _HEADER = b"-\n"  # skipped. Without it, Arrow would drop a U+FEFF that begins the first value
 
@@ -21,45 +20,43 @@ def copy_rows(connection: Connection, query: str, names: Sequence[str]) -> Itera
     """If the caller stops early, the connection is closed: it is in the middle of a COPY."""
     with connection.explained():
         connection.start_copy(f"COPY ({query}) TO STDOUT")
-        more = True
+        pieces, gathered, more = [], 0, True
         try:
             while more:
-                chunk, longest, more = _read_chunk(connection)
+                piece, more = _read_piece(connection)
                 if not more:
                     connection.end_copy()
-                if longest:
-                    rows = _parsed(chunk, longest, names)
-                    del chunk
-                    yield rows
+                if len(piece) > len(_HEADER):
+                    pieces.append(_parsed(piece, names))
+                    gathered += len(piece)
+                if pieces and (gathered >= CHUNK_BYTES or not more):
+                    yield pa.concat_tables(pieces)
+                    pieces, gathered = [], 0
         finally:
             if more:
                 connection.close()
 
 
-def _read_chunk(connection: Connection) -> tuple[bytearray, int, bool]:
-    chunk, longest, next_row = bytearray(_HEADER), 0, connection.libpq.get_copy_data
-    room = CHUNK_BYTES
+def _read_piece(connection: Connection) -> tuple[bytearray, bool]:
+    piece, next_row, room = bytearray(_HEADER), connection.libpq.get_copy_data, _PIECE_BYTES
     while room > 0:
         size, row = next_row(1)
         if size > 0:
-            chunk += row
+            piece += row
             room -= size
-            if size > longest:
-                longest = size
         elif size < 0:
-            return chunk, longest, False
-        elif not connection.wait_for_input(0):
-            time.sleep(0.001)  # waking for each 8 kB that the server sends costs more than this wait
-            connection.wait_for_input(1)
-    return chunk, longest, True
+            return piece, False
+        else:
+            connection.gather_input(1)
+    return piece, True
 
 
-def _parsed(chunk: bytearray, longest: int, names: Sequence[str]) -> pa.Table:
-    if longest > LARGEST_ROW:
+def _parsed(piece: bytearray, names: Sequence[str]) -> pa.Table:
+    if len(piece) > LARGEST_ROW + _PIECE_BYTES:
         raise TrueupError(f"A row is larger than the limit of {LARGEST_ROW >> 20} MB. `exclude` its large column.")
     rows = csv.read_csv(
-        pa.py_buffer(chunk),
-        csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=_BLOCK_BYTES + longest),
+        pa.py_buffer(piece),
+        csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=len(piece) + 1),
         csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
         csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
@@ -68,7 +65,7 @@ def _parsed(chunk: bytearray, longest: int, names: Sequence[str]) -> pa.Table:
             check_utf8=False,
         ),
     )
-    return pa.table([_unescaped(column.combine_chunks()) for column in rows.columns], names=names)
+    return pa.table([pa.chunked_array(map(_unescaped, column.chunks)) for column in rows.columns], names=names)
 
 
 def _unescaped(text: pa.Array) -> pa.Array:

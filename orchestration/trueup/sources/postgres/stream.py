@@ -2,11 +2,13 @@
 
 import struct
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from trueup.errors import TransientError
+from trueup.errors import TransientError, TrueupError
 from trueup.quoting import pg_name, pg_text
 from trueup.schema.layout import Layout
 from trueup.sources.changes import Changes
@@ -54,6 +56,16 @@ class Batch:
         return self.rows.first_commit_time(oid)
 
 
+@contextmanager
+def _transient(connection: Connection) -> Iterator[None]:
+    """Whatever ends a stream, such as a slot or publication that went away, attaching again finds and mends."""
+    try:
+        with connection.explained():
+            yield
+    except TrueupError as error:
+        raise TransientError(str(error)) from None
+
+
 class Stream:
     def __init__(self, connection: Connection, slot: str, publication: str, start: int) -> None:
         self._connection = connection
@@ -63,7 +75,7 @@ class Stream:
         self._transaction: tuple[int, int, int] | None = None
         self._behind = False
         self._last_batch = 0.0
-        with connection.explained():
+        with _transient(connection):
             connection.start_copy(
                 f"START_REPLICATION SLOT {pg_name(slot)} LOGICAL {lsn_text(start)} "
                 f"(proto_version '1', publication_names {pg_text(pg_name(publication))})"
@@ -74,7 +86,7 @@ class Stream:
 
     def acknowledge(self, position: int) -> None:
         self._acknowledged = position
-        with self._connection.explained():
+        with _transient(self._connection):
             self._report()
 
     def _report(self, *, ask_position: bool = False) -> None:
@@ -84,7 +96,7 @@ class Stream:
 
     def read(self, patience: float, until: int | None = None) -> Batch:
         """Wait up to `patience` seconds for changes, but not once `until` is reached."""
-        with self._connection.explained():
+        with _transient(self._connection):
             return self._read(time.monotonic() + patience, until)
 
     def _read(self, deadline: float, until: int | None) -> Batch:
@@ -140,7 +152,7 @@ class Stream:
             self._report(ask_position=True)
             return False
         if self._behind or self._transaction:
-            return self._connection.wait_for_input(_LULL)
+            return self._connection.gather_input(_LULL)
         if now < self._last_batch + _PACE:
             time.sleep(self._last_batch + _PACE - now)
         return self._connection.wait_for_input(0)
