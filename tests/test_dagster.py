@@ -20,8 +20,8 @@ RAW = dg.AssetKey(["clickhouse", "events"])
 
 @pytest.fixture
 def instance():
-    with dg.DagsterInstance.ephemeral() as ephemeral:
-        yield ephemeral
+    with dg.instance_for_test({"telemetry": {"enabled": False}}) as temporary:
+        yield temporary
 
 
 @pytest.fixture

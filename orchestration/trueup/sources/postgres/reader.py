@@ -19,7 +19,7 @@ from trueup.quoting import pg_name, pg_text
 from trueup.schema.layout import Layout
 from trueup.sources.postgres.catalog import Relation
 from trueup.sources.postgres.connection import Connection
-from trueup.sources.postgres.copy import copy_rows
+from trueup.sources.postgres.copy import CHUNK_BYTES, copy_rows
 
 PART_BLOCKS = 8192
 T = TypeVar("T")
@@ -73,8 +73,12 @@ class TableReader:
         ends = [f" AND ctid < '({start},0)'" for start in starts[1:]] + [""]
         return [f"{scope} AND ctid >= '({start},0)'{end}" for start, end in zip(starts, ends, strict=True)]
 
-    def read(self, condition: str, connection: Connection | None = None) -> Iterator[pa.Table]:
-        for rows in copy_rows(connection or self.connection, f"{self.select} WHERE {condition}", self.layout.names):
+    def read(
+        self, condition: str, connection: Connection | None = None, chunk_bytes: int = CHUNK_BYTES
+    ) -> Iterator[pa.Table]:
+        for rows in copy_rows(
+            connection or self.connection, f"{self.select} WHERE {condition}", self.layout.names, chunk_bytes
+        ):
             if self._stop.is_set():
                 raise StoppedError(f"Reading {self.layout.name} was stopped.")
             yield rows
@@ -91,7 +95,8 @@ class TableReader:
         """Give `consume` every row of these days as of one moment. It is called from several threads."""
 
         def read_part(connection: Connection, condition: str) -> None:
-            for rows in self.read(condition, connection):
+            # Large chunks save ClickHouse merges in a load. Here they would only cost page faults.
+            for rows in self.read(condition, connection, CHUNK_BYTES // 2):
                 consume(rows)
 
         with ExitStack() as cleanup:
