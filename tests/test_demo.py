@@ -91,9 +91,9 @@ def test_a_backfill_from_the_dagster_ui_and_a_mart_in_dbt_docs(demo):
         page.set_default_timeout(120_000)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         page.goto(f"{demo.pages['Dagster']}/assets/clickhouse/webhook_events")
-        page.get_by_test_id("materialize-button").first.click()
-        page.get_by_test_id("all-partition-button").click()
-        page.get_by_test_id("launch-button").click()
+        page.get_by_role("button", name="Materialize…").click()
+        page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
+        page.get_by_role("button", name="Launch backfill").click()
         runs = '{ runsOrError(filter: {pipelineName: "__ASSET_JOB"}) { ... on Runs { results { id } } } }'
         [run] = wait_for(lambda: graphql(demo, runs)["runsOrError"]["results"], "the backfill to start")
         page.goto(f"{demo.pages['Dagster']}/runs/{run['id']}")

@@ -61,7 +61,7 @@ def dbt_models(graph: Graph) -> list[dg.AssetsDefinition]:
         with graph.session(context.log) as session, dbt.scratch_folder(session.workspace, connected=True) as folder:
             untrusted = _untrusted(session)
             blocked = _models_below(parsed, [name for names in untrusted.values() for name in names])
-            exclusions = ["--exclude", *blocked] if blocked else []
+            exclusions = ["--exclude", " ".join(blocked)] if blocked else []
             client = DbtCliResource(graph.workspace.dbt, profiles_dir=folder, dbt_executable=dbt.EXECUTABLE)
             yield from client.cli(["build", *exclusions], context=context, target_path=folder / "target").stream()
             held_back = sorted(blocked & {key.path[-1] for key in context.selected_asset_keys})
