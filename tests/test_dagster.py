@@ -144,6 +144,18 @@ def test_the_sensor_runs_only_for_changes_and_otherwise_advances_the_slot(projec
     ]
 
 
+def test_a_follow_run_whose_process_died_does_not_hold_the_sensor(project, instance, monkeypatch):
+    for patience in ("IDLE_SECONDS", "_LOCK_GRACE_SECONDS", "_REST_AFTER_FAILURE"):
+        monkeypatch.setattr(sensors, patience, 0)
+    events.start(project)
+    definitions = build_definitions(project.root)
+    run = instance.create_run_for_job(definitions.resolve_job_def("follow_app"), status=dg.DagsterRunStatus.STARTED)
+    project.pg("DELETE FROM events WHERE id = 1")
+    assert not tick(definitions, "app_changes", instance).run_requests
+    assert instance.get_run_by_id(run.run_id).is_failure
+    assert tick(definitions, "app_changes", instance).run_requests
+
+
 def test_health_checks_fail_for_a_stalled_stream_a_rejected_row_and_a_lost_slot(project, instance, webhook):
     address, received = webhook
     events.create(project)

@@ -15,6 +15,7 @@ from trueup.sync.routine import for_each_table, seal_due, take_snapshot
 from trueup.sync.session import Session
 from trueup.verify.rotation import DEFAULT_SCHEDULE, is_due
 
+_LONGEST_RUN_SECONDS = 12 * 3600  # so that a run whose process died does not hold its schedule for good
 _SEAL_SCHEDULE = "10 0 * * *"
 
 
@@ -48,6 +49,7 @@ def _schedule(
         cron_schedule=cron,
         execution_timezone="UTC",
         execution_fn=evaluate,
+        tags={"dagster/max_runtime": _LONGEST_RUN_SECONDS},
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
 

@@ -41,7 +41,7 @@ def _lineage(parsed: dict[str, Any], layout: Layout) -> tuple[list[dg.AssetSpec]
         dg.AssetSpec(
             [slug(layout.source), slug(source["identifier"])],
             description=source["description"],
-            group_name=slug(layout.name),
+            group_name=slug(layout.source),
             kinds={"postgres"},
         )
         for key, source in parsed["sources"].items()
@@ -60,7 +60,7 @@ def _extract(graph: Graph, layout: Layout, inputs: list[dg.AssetSpec], tests: di
         key=key,
         deps=[each.key for each in inputs],
         description=layout.comment or None,
-        group_name=slug(layout.name),
+        group_name=slug(layout.source),
         kinds={"dbt", "postgres"},
         metadata=metadata.column_schema(layout.columns, at_source=True),
         check_specs=[dg.AssetCheckSpec(name, asset=key, blocking=True) for name in tests.values()],

@@ -20,7 +20,7 @@ from trueup.store.states import flows, source_state, table_states
 from trueup.sync.follower import Follower
 from trueup.sync.probe import pending_work
 from trueup.sync.runs import follow, guard_wal
-from trueup.sync.session import Session
+from trueup.sync.session import Session, source_lock
 from trueup.verify import alerts
 
 ON = dg.DefaultSensorStatus.RUNNING
@@ -28,6 +28,7 @@ IDLE_SECONDS = 60
 """A run ends once the source has been quiet for this long."""
 LONGEST_RUN_SECONDS = 3600
 _REST_AFTER_FAILURE = 60
+_LOCK_GRACE_SECONDS = 20  # longer than a follower waits before it reconnects
 _MOST_EVENTS_A_TICK = 500
 _REPEAT_HEALTH_SECONDS = 600
 
@@ -68,6 +69,7 @@ def _follow_sensor(graph: Graph, source: str) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Launches a run when the source has changes, or a table needs loading. Otherwise it advances the slot."""
         if is_running(context.instance, job.name):
+            _fail_if_dead(graph, context, job.name, source)
             return dg.SkipReason("A run is following the source.")
         for last in context.instance.get_run_records(dg.RunsFilter(job_name=job.name), limit=1):
             if last.dagster_run.is_failure and time.time() - (last.end_time or 0) < _REST_AFTER_FAILURE:
@@ -84,6 +86,22 @@ def _follow_sensor(graph: Graph, source: str) -> dg.SensorDefinition:
         return dg.RunRequest(tags={"trueup/reason": reason}) if reason else dg.SkipReason("No changes are waiting.")
 
     return sensor
+
+
+def _fail_if_dead(graph: Graph, context: dg.SensorEvaluationContext, job_name: str, source: str) -> None:
+    """Dagster does not notice that a local run's process was killed. The source's lock going free shows it."""
+    started = dg.RunsFilter(job_name=job_name, statuses=[dg.DagsterRunStatus.STARTED])
+    for record in context.instance.get_run_records(started):
+        if time.time() - (record.start_time or 0) > IDLE_SECONDS:
+            with Session(graph.reloaded()) as session, suppress(TrueupError):
+                deadline = time.monotonic() + _LOCK_GRACE_SECONDS
+                while not session.source(source).locks.is_held(source_lock(source)):
+                    if time.monotonic() > deadline:
+                        run = context.instance.get_run_by_id(record.dagster_run.run_id)
+                        if run and not run.is_finished:
+                            context.instance.report_run_failed(run, "Its process no longer follows the source.")
+                        return
+                    time.sleep(0.5)
 
 
 def _changes_sensor(graph: Graph) -> dg.SensorDefinition:

@@ -43,12 +43,19 @@ class Locks:
     def confirm(self) -> None:
         self._connection.rows("SELECT")
 
+    def is_held(self, subject: str) -> bool:
+        return bool(self._listed([subject], granted=True))
+
     def wanted_by_others(self, subjects: Iterable[str]) -> list[str]:
-        queued = self._connection.value(
+        return self._listed(subjects, granted=False)
+
+    def _listed(self, subjects: Iterable[str], *, granted: bool) -> list[str]:
+        keys = self._connection.value(
             "SELECT array_agg(classid::int8 << 32 | objid::int8) FROM pg_locks "
-            "WHERE locktype = 'advisory' AND NOT granted AND objsubid = 1"
+            "WHERE locktype = 'advisory' AND granted = %s AND objsubid = 1",
+            [granted],
         )
-        return [subject for subject in subjects if self._key(subject) in (queued or ())]
+        return [subject for subject in subjects if self._key(subject) in (keys or ())]
 
     def _key(self, subject: str) -> int:
         return lock_key(self._ledger_id, subject)
