@@ -81,7 +81,8 @@ def assert_all(project):
 
 def lookup_table(project):
     found = project.ch(
-        "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE 'Summing%' AND name LIKE '%lookup%'"
+        "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE 'Summing%' "
+        "AND name LIKE '%lookup%'"
     )
     return found[0][0].decode()
 
@@ -91,7 +92,8 @@ def random_write(rng, keys=40):
     time = rng.choice(["NULL", *[f"now() - interval '{rng.randint(0, 200)} hours'"] * 6])
     body = rng.choice(["NULL", "'short'", f"repeat('{rng.random()}', 300)"])
     return rng.choice([
-        f"INSERT INTO events VALUES ({key}, {key % 3}, {other}, 'queued', 0, NULL, 1.25, {time}, {body}) ON CONFLICT DO NOTHING",
+        f"INSERT INTO events VALUES ({key}, {key % 3}, {other}, 'queued', 0, NULL, 1.25, {time}, {body}) ON "
+        f"CONFLICT DO NOTHING",
         f"INSERT INTO events VALUES ({key}, 1, NULL, 'sent', 2, {other}, NULL, {time}, {body}) ON CONFLICT DO NOTHING",
         f"UPDATE events SET status = 'sent', attempts = attempts + 1, latency = {other} WHERE id = {key}",
         f"UPDATE events SET attempts = {other % 3}, user_id = {other} WHERE id BETWEEN {key} AND {key + 5}",

@@ -25,7 +25,20 @@ from trueup.errors import TrueupError
 
 TRUEUP = Path(sys.executable).with_name("trueup")
 REPOSITORY = Path(__file__).parents[1]
-KEPT_TYPES = ("int2", "int4", "int8", "float4", "float8", "numeric", "bool", "uuid", "bytea", "date", "timestamp", "timestamptz")  # fmt: skip
+KEPT_TYPES = (
+    "int2",
+    "int4",
+    "int8",
+    "float4",
+    "float8",
+    "numeric",
+    "bool",
+    "uuid",
+    "bytea",
+    "date",
+    "timestamp",
+    "timestamptz",
+)
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """`capture: cursor`, with a role that can only read."""
 
 import pytest
-from harness import as_role, connect
 
+from harness import as_role, connect
 from trueup.sync.routine import take_snapshot
 from trueup.sync.session import Session
 from trueup.workspace.folder import Workspace

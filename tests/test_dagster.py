@@ -5,10 +5,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import dagster as dg
-import events
 import pytest
-from events import DAY
 
+import events
+from events import DAY
 from trueup.admin import dbt_files
 from trueup.defs import build_definitions, sensors
 from trueup.defs.graph import RANGE_END, RANGE_START

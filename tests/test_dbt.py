@@ -3,11 +3,11 @@
 import json
 import re
 
-import events
 import pytest
+
+import events
 from events import DAY
 from harness import TRUEUP, as_role
-
 from trueup.admin import dbt_files
 
 pytestmark = pytest.mark.dagster

@@ -7,16 +7,19 @@ from urllib.request import Request, urlopen
 
 import pytest
 from dotenv import dotenv_values
-from harness import TRUEUP, Project, connect, wait_for
 from playwright.sync_api import expect, sync_playwright
 
+from harness import TRUEUP, Project, connect, wait_for
 from trueup.admin.services import TRAFFIC, down
 from trueup.demo.run import QUESTION
 from trueup.local.processes import Service
 
 pytestmark = [pytest.mark.dagster, pytest.mark.timeout(900), pytest.mark.xdist_group("demo")]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-QUANTILES = "percentile_cont(0.5) WITHIN GROUP (ORDER BY {0}), percentile_cont(0.95) WITHIN GROUP (ORDER BY {0}), percentile_cont(0.99) WITHIN GROUP (ORDER BY {0}), max({0})"
+QUANTILES = (
+    "percentile_cont(0.5) WITHIN GROUP (ORDER BY {0}), percentile_cont(0.95) WITHIN "
+    "GROUP (ORDER BY {0}), percentile_cont(0.99) WITHIN GROUP (ORDER BY {0}), max({0})"
+)
 VIDEO = (
     "SELECT started_at::date, operating_system, country, count({0}), "
     + QUANTILES
@@ -24,7 +27,8 @@ VIDEO = (
 )
 MARTS = {
     "* EXCEPT built_at FROM mart_webhook_latency_daily": "SELECT created_at::date, team_id, count(*), min(latency_ms), "
-    + QUANTILES.format("latency_ms") + " FROM webhook_events WHERE status = 'DELIVERED' GROUP BY 1, 2",
+    + QUANTILES.format("latency_ms")
+    + " FROM webhook_events WHERE status = 'DELIVERED' GROUP BY 1, 2",
     "* FROM mart_video_startup_daily": VIDEO.format("startup_ms"),
     "* FROM mart_video_rebuffer_daily": VIDEO.format("rebuffer_ms"),
     "* FROM mart_chat_billing_monthly": """
@@ -32,7 +36,7 @@ MARTS = {
             SELECT created_at::date AS day, environment_id, count(*) AS messages, count(DISTINCT author_id) AS users
             FROM messages JOIN channels ON channels.id = channel_id GROUP BY 1, 2
         ) daily GROUP BY 1, 2""",
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +78,8 @@ def test_an_old_row_changes_its_mart_by_itself_and_every_mart_equals_postgres(de
     old_days = "SELECT day, built_at FROM mart_webhook_latency_daily WHERE day < today() - 1"
     before = set(demo.ch(old_days))
     demo.pg(
-        "UPDATE webhook_events SET latency_ms = 987654 WHERE id = (SELECT min(id) FROM webhook_events WHERE status = 'DELIVERED' AND created_at >= current_date - 60)"
+        "UPDATE webhook_events SET latency_ms = 987654 WHERE id = (SELECT min(id) FROM webhook_events "
+        "WHERE status = 'DELIVERED' AND created_at >= current_date - 60)"
     )
     wait_for(lambda: demo.ch("SELECT 1 FROM mart_webhook_latency_daily WHERE max_latency_ms = 987654"), "the mart", 300)
     assert {day for day, _ in before - set(demo.ch(old_days))} == {demo.pg("SELECT current_date - 60")[0][0]}

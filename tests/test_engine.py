@@ -11,10 +11,10 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import clickhouse_connect
-import events
 import psutil
 import pytest
 
+import events
 from trueup.local import engine
 
 

@@ -5,13 +5,13 @@ import sys
 import threading
 from contextlib import suppress
 
-import events
 import psycopg
 import pytest
 from clickhouse_connect.driver.exceptions import OperationalError
+
+import events
 from conftest import QUICK
 from harness import connect, wait_for
-
 from trueup.errors import TransientError, TrueupError
 from trueup.local import engine
 from trueup.sources.postgres import reader
@@ -144,7 +144,10 @@ def test_rows_that_reached_the_raw_table_and_no_view_are_recovered(project):
     project.run("migrate")
     for feed in feeds:
         project.ch(f"DETACH TABLE {feed}")
-    script = "from trueup.sync import runs, session; from trueup.workspace.folder import *; runs.catch_up(session.Session(Workspace.find()), 'app')"
+    script = (
+        "from trueup.sync import runs, session; from trueup.workspace.folder import *; "
+        "runs.catch_up(session.Session(Workspace.find()), 'app')"
+    )
     project.shell("-c", script, program=sys.executable, expect=-9, TRUEUP_FAILPOINT="after_insert")
     for feed in feeds:
         project.ch(f"ATTACH TABLE {feed}")

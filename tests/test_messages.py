@@ -3,16 +3,19 @@
 import json
 import re
 
-import events
 import pytest
+
+import events
 from conftest import QUICK
 from harness import as_role
-
 from trueup.errors import TrueupError
 from trueup.local.processes import free_port
 from trueup.workspace.folder import Workspace
 
-HEAD = "version: 1\nsources:\n  app: {type: postgres, url: '${TEST_POSTGRES}'}\ntables:\n  t:\n    source: app\n    from: t\n"
+HEAD = (
+    "version: 1\nsources:\n  app: {type: postgres, url: '${TEST_POSTGRES}'}\ntables:\n  t:\n    source: "
+    "app\n    from: t\n"
+)
 ROLLUP = "    time: at\n    rollups:\n      r:\n        grain: day\n"
 
 

@@ -2,8 +2,9 @@
 
 import shutil
 
-import events
 import pytest
+
+import events
 
 
 def test_a_run_says_what_it_applied_and_skipped(project):

@@ -5,6 +5,7 @@ import sys
 import psutil
 import pytest
 import yaml
+
 from harness import REPOSITORY, TRUEUP, wait_for
 
 PAGILA = REPOSITORY.parent / "shared" / "data" / "pagila"
@@ -39,7 +40,8 @@ def walk_through(project, postgres, trueup):
     run("plan")
     assert "dbt docs: http://127.0.0.1:" in run("up").out
     project.pg("""
-        INSERT INTO payment (customer_id, staff_id, rental_id, amount, payment_date) VALUES (1, 1, 1, 9.99, '2022-03-03');
+        INSERT INTO payment (customer_id, staff_id, rental_id, amount, payment_date) VALUES (1, 1, 1,
+            9.99, '2022-03-03');
         UPDATE payment SET amount = amount + 1, payment_date = '2022-02-02' WHERE payment_id % 100 = 1;
         DELETE FROM payment WHERE payment_id % 100 = 2;
         UPDATE film SET special_features = '{"a \\"b\\"",c}', rating = 'G', title = lower(title) WHERE film_id < 50;

@@ -2,11 +2,11 @@
 
 from datetime import timedelta
 
-import events
 import pytest
+
+import events
 from events import DAY
 from test_verify import day_of, findings
-
 from trueup import days
 
 
@@ -22,7 +22,9 @@ def run_ttl(project):
 def test_ninety_days_are_ninety_one_whole_days_before_and_after_ttl_merges(project):
     events.start(project, rows=2400, days=120)
     project.pg(
-        "INSERT INTO events VALUES (-1, 1, 1, 'sent', 1, 1, 1, current_date - 90), (-2, 1, 1, 'sent', 1, 1, 1, current_date - 90 - interval '1 microsecond'), (-3, 1, 1, 'sent', 1, 1, 1, NULL), (-4, 1, 1, 'sent', 1, 1, 1, '9999-01-01')"
+        "INSERT INTO events VALUES (-1, 1, 1, 'sent', 1, 1, 1, current_date - 90), (-2, 1, 1, 'sent', 1, 1, "
+        "1, current_date - 90 - interval '1 microsecond'), (-3, 1, 1, 'sent', 1, 1, 1, NULL), (-4, 1, 1, "
+        "'sent', 1, 1, 1, '9999-01-01')"
     )
     project.sync()
     project.ch("SYSTEM STOP TTL MERGES events_raw")
@@ -80,7 +82,8 @@ def test_a_change_to_an_expired_row_moves_no_rollup_until_its_day_is_backfilled(
 def test_an_altered_expired_rollup_breaks_its_seal_and_is_mended(project):
     events.start(project, days=30, retention_days=10)
     project.ch(
-        "ALTER TABLE _tu_rollup_daily UPDATE _tu_rows = _tu_rows + 1 WHERE toDate(_tu_bucket) = today() - 21 AND _tu_distinct = 0"
+        "ALTER TABLE _tu_rollup_daily UPDATE _tu_rows = _tu_rows + 1 "
+        "WHERE toDate(_tu_bucket) = today() - 21 AND _tu_distinct = 0"
     )
     [found] = findings(project)
     assert (found["check"], found["day"]) == ("retention", day_of(project, 21))
@@ -164,7 +167,8 @@ def test_sealed_days_that_the_source_has_pruned_are_never_rebuilt_empty(project)
 
 def test_half_a_million_distinct_users_are_counted_exactly(project):
     project.pg(
-        "CREATE TABLE t AS SELECT n AS id, n % 500000 AS who, current_date AS at FROM generate_series(1, 600000) n; ALTER TABLE t ADD PRIMARY KEY (id)"
+        "CREATE TABLE t AS SELECT n AS id, n % 500000 AS who, current_date AS at "
+        "FROM generate_series(1, 600000) n; ALTER TABLE t ADD PRIMARY KEY (id)"
     )
     project.start("t: {time: at, rollups: {r: {grain: day, metrics: {users: count_distinct(who)}}}}")
     for delete, users in (("false", 500_000), ("id = 7", 500_000), ("who = 7", 499_999)):

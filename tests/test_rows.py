@@ -179,7 +179,8 @@ def test_awkward_names(make_project):
         CREATE TABLE "Trace" ("ID" int PRIMARY KEY, "a.b" int, "two words" text, "x`y" int, "order" int, "no" int,
             "q""'\\%s" text, "${database}" int, "é" timestamptz, a int[]);
         INSERT INTO "Trace" VALUES (1, 2, 'x', 3, 4, 5, 'q', 6, now(), '{1}');
-        CREATE SCHEMA "Other s"; CREATE TABLE "Other s"."Trace" (id int PRIMARY KEY); CREATE TABLE "Trace_raw" (id int PRIMARY KEY)
+        CREATE SCHEMA "Other s"; CREATE TABLE "Other s"."Trace" (id int PRIMARY KEY); CREATE TABLE
+            "Trace_raw" (id int PRIMARY KEY)
     """)
     project.root.mkdir()
     project.run("init", ".", "--postgres", project.url)
@@ -199,7 +200,8 @@ def test_awkward_names(make_project):
 
 def test_generated_columns_are_read_from_the_source(project):
     project.pg(
-        "CREATE TABLE t (id int PRIMARY KEY, a int, b int GENERATED ALWAYS AS (a * 2) STORED); INSERT INTO t VALUES (1, 1)"
+        "CREATE TABLE t (id int PRIMARY KEY, a int, b int GENERATED ALWAYS AS (a * 2) STORED); "
+        "INSERT INTO t VALUES (1, 1)"
     )
     project.start("t:")
     project.pg("INSERT INTO t VALUES (2, 2), (3, 3); UPDATE t SET a = 10 WHERE id = 1; DELETE FROM t WHERE id = 3")
@@ -267,7 +269,8 @@ def test_random_transactions_cuts_and_replays_equal_postgres(project, monkeypatc
     tables = [
         name.decode()
         for (name,) in project.ch(
-            "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree' AND name != '_tu_ledger'"
+            "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree' "
+            "AND name != '_tu_ledger'"
         )
     ]
     for table in tables:

@@ -7,11 +7,11 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-import events
 import psutil
 import pytest
-from conftest import QUICK
 
+import events
+from conftest import QUICK
 from trueup.local import engine
 
 # Says when its imports are done, so that a kill lands in real work.

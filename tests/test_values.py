@@ -125,7 +125,10 @@ def test_a_row_that_was_set_aside_is_released_when_it_is_corrected_or_deleted(pr
 
 
 def test_infinite_times_become_the_types_ends_in_order(project):
-    rows = "SELECT n + {}, v::date, v::timestamp, v::timestamptz FROM unnest(ARRAY['-infinity', '1850-01-01', '9999-01-01', 'infinity']) WITH ORDINALITY u (v, n)"
+    rows = (
+        "SELECT n + {}, v::date, v::timestamp, v::timestamptz "
+        "FROM unnest(ARRAY['-infinity', '1850-01-01', '9999-01-01', 'infinity']) WITH ORDINALITY u (v, n)"
+    )
     project.pg("CREATE TABLE t (id int, d date, ts timestamp, tz timestamptz, PRIMARY KEY (id, tz))")
     project.pg(f"INSERT INTO t {rows.format(0)}")
     project.start("t: {time: tz}")
@@ -144,7 +147,10 @@ def test_infinite_times_become_the_types_ends_in_order(project):
 
 @pytest.mark.parametrize("grain", ["minute", "hour", "day"])
 def test_far_times_and_null_fall_in_the_right_bucket(project, grain):
-    rows = "SELECT n + {}, v::timestamptz FROM unnest(ARRAY['1850-03-04 05:06:07.000008', '1960-12-31 23:59:59.999999', '9999-12-31 01:02:03.4', NULL]) WITH ORDINALITY u (v, n)"
+    rows = (
+        "SELECT n + {}, v::timestamptz FROM unnest(ARRAY['1850-03-04 05:06:07.000008', '1960-12-31 "
+        "23:59:59.999999', '9999-12-31 01:02:03.4', NULL]) WITH ORDINALITY u (v, n)"
+    )
     project.pg(f"CREATE TABLE t (id int PRIMARY KEY, at timestamptz); INSERT INTO t {rows.format(0)}")
     project.start(f"t: {{time: at, partition_by: month, rollups: {{r: {{grain: {grain}, metrics: {{n: count}}}}}}}}")
     project.pg(f"INSERT INTO t {rows.format(10)}")
@@ -171,7 +177,8 @@ def test_enums_domains_and_null_arrays(project):
 def test_sums_are_wide_and_can_be_taken_back(project):
     project.pg("""
         CREATE TABLE t (id int PRIMARY KEY, at date DEFAULT '2024-01-01', g int, i bigint, f float8, n numeric);
-        INSERT INTO t (id, g, i, f, n) VALUES (1, 1, 9223372036854775807, 1.5, 0.1), (2, 1, 9223372036854775807, 1e17, 0.2),
+        INSERT INTO t (id, g, i, f, n) VALUES (1, 1, 9223372036854775807, 1.5, 0.1), (2, 1,
+            9223372036854775807, 1e17, 0.2),
             (3, 2, NULL, 'NaN', NULL), (4, 2, NULL, 2.25, NULL), (5, 3, 1, 'Infinity', 1), (6, 3, 1, '-Infinity', 1),
             (7, 4, 1, NULL, 1), (8, 5, 1, '-0', 1.0), (9, 5, 1, 0, 1.00)
     """)
@@ -179,7 +186,10 @@ def test_sums_are_wide_and_can_be_taken_back(project):
         "{i: sum(i), f: sum(f), n: sum(n), mean: avg(f), known: count(f), fs: count_distinct(f), ns: count_distinct(n)}"
     )
     project.start(f"t: {{time: at, rollups: {{r: {{grain: day, by: [g], metrics: {metrics}}}}}}}")
-    question = "SELECT at::timestamp, g, sum(i), sum(f), sum(n), avg(f), count(f), count(DISTINCT f), count(DISTINCT n) FROM t GROUP BY 1, 2"
+    question = (
+        "SELECT at::timestamp, g, sum(i), sum(f), sum(n), avg(f), count(f), count(DISTINCT f), "
+        "count(DISTINCT n) FROM t GROUP BY 1, 2"
+    )
     project.assert_same(question, "SELECT * FROM r")
     project.pg("DELETE FROM t WHERE id IN (2, 3, 5, 7)")
     project.sync()
@@ -189,7 +199,8 @@ def test_sums_are_wide_and_can_be_taken_back(project):
 
 def test_random_values_survive_both_paths(project):
     project.pg(
-        "CREATE TABLE t (id serial PRIMARY KEY, s text, b bytea, f float8, r real, n numeric(30, 9), at timestamp, a text[])"
+        "CREATE TABLE t (id serial PRIMARY KEY, s text, b bytea, f float8, r real, n numeric(30, 9), at "
+        "timestamp, a text[])"
     )
     project.start("t:")
     text = st.text(st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from('\\",{}\t\nN'), max_size=12)

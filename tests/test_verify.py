@@ -3,8 +3,9 @@
 import json
 import random
 
-import events
 import pytest
+
+import events
 from events import DAY
 from harness import wait_for
 
@@ -15,12 +16,25 @@ FAULTS = {
     "NULL for empty": ("ALTER TABLE events_raw UPDATE latency = 0 WHERE id = 22", "1 row unlike", ["latency"], 2),
     "a missing row": ("ALTER TABLE events_raw DELETE WHERE id = 12", "1 row missing", [], 1),
     "a doubled row": ("INSERT INTO events_raw SELECT * FROM events_raw WHERE id = 12", "more than once", [], 3),
-    "an extra row": ("INSERT INTO events_raw SELECT * REPLACE (-12 AS id) FROM events_raw WHERE events_raw.id = 12", "only in", [], 1),
-    "a stray cancel row": (f"INSERT INTO events_raw SELECT {COLUMNS}, -1, 5 FROM events_raw WHERE id = 12", "stray", [], 3),
-    "swapped values": (
-        "ALTER TABLE events_raw UPDATE body = if(id = 12, 'row 22', 'row 12') WHERE id IN (12, 22)", "2 rows unlike", ["body"], 4,
+    "an extra row": (
+        "INSERT INTO events_raw SELECT * REPLACE (-12 AS id) FROM events_raw WHERE events_raw.id = 12",
+        "only in",
+        [],
+        1,
     ),
-}  # fmt: skip
+    "a stray cancel row": (
+        f"INSERT INTO events_raw SELECT {COLUMNS}, -1, 5 FROM events_raw WHERE id = 12",
+        "stray",
+        [],
+        3,
+    ),
+    "swapped values": (
+        "ALTER TABLE events_raw UPDATE body = if(id = 12, 'row 22', 'row 12') WHERE id IN (12, 22)",
+        "2 rows unlike",
+        ["body"],
+        4,
+    ),
+}
 
 
 def findings(project, *arguments, expect=1):
@@ -106,7 +120,8 @@ def test_since_and_until_narrow_the_check_and_the_verdict_stands_until_the_day_p
 def test_changes_that_wait_in_the_slot_are_in_flight_and_are_not_consumed(project):
     events.start(project)
     project.pg(
-        "UPDATE events SET id = -1 WHERE id = 1; DELETE FROM events WHERE id = 2; UPDATE events SET team = 9 WHERE id = 3"
+        "UPDATE events SET id = -1 WHERE id = 1; DELETE FROM events WHERE id = 2; "
+        "UPDATE events SET team = 9 WHERE id = 3"
     )
     assert "4 in flight" in project.run("verify").out
     project.ch("ALTER TABLE events_raw UPDATE body = 'x' WHERE id = 13")
@@ -178,7 +193,8 @@ def test_attached_and_detached_partitions_are_named_by_day_and_mended(project):
     """)
     project.start("t: {time: at, rollups: {r: {grain: day, metrics: {n: count}}}}")
     project.pg(
-        "ALTER TABLE t ATTACH PARTITION t2 FOR VALUES FROM ('2024-02-01') TO ('2024-03-01'); ALTER TABLE t DETACH PARTITION t1"
+        "ALTER TABLE t ATTACH PARTITION t2 FOR VALUES FROM ('2024-02-01') TO ('2024-03-01'); "
+        "ALTER TABLE t DETACH PARTITION t1"
     )
     project.sync()
     assert [each["day"] for each in findings(project)] == ["2024-01-05", "2024-02-06", "2024-02-07"]
@@ -253,7 +269,8 @@ def test_without_an_index_on_time_doctor_says_so_and_the_default_schedule_backs_
             return rotation.is_due(session, layout) and bool(rotation.verify_in_turn(session, layout, Days()))
 
     project.pg(
-        "CREATE TABLE t AS SELECT n AS id, now() AS at FROM generate_series(1, 120000) n; ALTER TABLE t ADD PRIMARY KEY (id); ANALYZE t"
+        "CREATE TABLE t AS SELECT n AS id, now() AS at FROM generate_series(1, 120000) n; "
+        "ALTER TABLE t ADD PRIMARY KEY (id); ANALYZE t"
     )
     project.start("t: {time: at}")
     assert 'CREATE INDEX CONCURRENTLY ON public.t ("at")' in project.run("doctor").out

@@ -96,7 +96,10 @@ def _replication(source: PostgresSource, state: SourceState, *, knows_ledger: bo
             "AND NOT active AND database = current_database() AND slot_name <> %s",
             [state.slot],
         )
-        problem = f"Other workspaces' idle slots hold WAL: {idle}. If one is abandoned, run: SELECT pg_drop_replication_slot('<name>');"
+        problem = (
+            f"Other workspaces' idle slots hold WAL: {idle}. "
+            f"If one is abandoned, run: SELECT pg_drop_replication_slot('<name>');"
+        )
         yield check("idle slots", not idle, problem, advisory=True)
 
 
@@ -130,7 +133,8 @@ def _unplanned(source: PostgresSource, declared: Table, name: str) -> Relation:
 
 def _unindexed(source: PostgresSource, relation: Relation, name: str, key: str, column: str) -> Check:
     rows, size = source.connection.rows(
-        "SELECT sum(greatest(reltuples, 0))::int8, pg_size_pretty(sum(pg_relation_size(oid))) FROM pg_class WHERE oid = ANY(%s::oid[])",
+        "SELECT sum(greatest(reltuples, 0))::int8, pg_size_pretty(sum(pg_relation_size(oid))) FROM pg_class "
+        "WHERE oid = ANY(%s::oid[])",
         [[leaf.oid for leaf in relation.leaves]],
     )[0]
     cost = f"each check, so by default it is checked every {UNINDEXED_HOURS} hours" if key == "time" else "each poll"

@@ -4,15 +4,13 @@ from collections.abc import Iterable
 
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
-from trueup.schema.types import FLOATS, INTEGERS, TIMES, Column
+from trueup.schema.types import INTEGERS, NUMBERS, TIMES, Column
 from trueup.sources.postgres.catalog import Relation
 from trueup.sources.postgres.safety import why_not_streamable
 from trueup.workspace.declaration import Partitioning, suggestion
 from trueup.workspace.folder import Workspace
 from trueup.workspace.metrics import parse_metric
 from trueup.workspace.scalars import RESERVED_PREFIX
-
-_NUMBERS = (*INTEGERS, *FLOATS, "decimal")
 
 
 def is_reserved(column: str) -> bool:
@@ -140,7 +138,7 @@ class Resolver:
                 raise self.error("the rollup already has a column of this name. Rename the metric", *here)
             for aggregate in parse_metric(text):
                 for column in self._scalars(filter(None, [aggregate.column]), *here):
-                    if aggregate.function in ("sum", "avg") and column.kind not in _NUMBERS:
+                    if aggregate.function in ("sum", "avg") and column.kind not in NUMBERS:
                         raise self.error(f"{column.name!r} is stored as {column.element_type}, not as a number", *here)
 
     def _partitioning(self) -> Partitioning:

@@ -49,7 +49,7 @@ def _schedule(
         cron_schedule=cron,
         execution_timezone="UTC",
         execution_fn=evaluate,
-        tags={"dagster/max_runtime": _LONGEST_RUN_SECONDS},
+        tags={"dagster/max_runtime": str(_LONGEST_RUN_SECONDS)},
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
 

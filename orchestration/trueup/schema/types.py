@@ -13,6 +13,7 @@ Kind = Literal[
 
 INTEGERS = ("int16", "int32", "int64")
 FLOATS = ("float32", "float64")
+NUMBERS = (*INTEGERS, *FLOATS, "decimal")
 TIMES = ("date", "timestamp", "timestamptz")
 MOST_DIGITS = 76
 _FREE_NUMERIC_SCALE = 30

@@ -101,14 +101,19 @@ class ClickHouse:
     def table(self, name: str) -> str:
         return f"{ch_name(self.database)}.{ch_name(name)}"
 
-    def run(self, sql: str, rows: Rows | None = None, **settings: Any) -> bytes:
+    def run(
+        self, sql: str, rows: Rows | None = None, parameters: dict[str, Any] | None = None, **settings: Any
+    ) -> bytes:
         with self._explained():
             return self._client.raw_query(
-                sql, settings=self._settings | settings, external_data=rows.external() if rows else None
+                sql,
+                parameters or None,
+                settings=self._settings | settings,
+                external_data=rows.external() if rows else None,
             )
 
-    def arrow(self, sql: str, rows: Rows | None = None) -> pa.Table:
-        return pa.ipc.open_stream(self.run(f"{sql}\nFORMAT ArrowStream", rows)).read_all()
+    def arrow(self, sql: str, rows: Rows | None = None, **options: Any) -> pa.Table:
+        return pa.ipc.open_stream(self.run(f"{sql}\nFORMAT ArrowStream", rows, **options)).read_all()
 
     def rows(self, sql: str, rows: Rows | None = None) -> list[tuple[Any, ...]]:
         columns = [column.to_pylist() for column in self.arrow(sql, rows).columns]

@@ -10,7 +10,7 @@ from trueup.days import EVERY_DAY, NO_DAYS, Day, Days
 from trueup.quoting import ch_name, ch_names, ch_text
 from trueup.schema.expressions import day_of, row_hash, within
 from trueup.schema.layout import Layout
-from trueup.schema.summaries import ROWS, key_lookup
+from trueup.schema.summaries import ROWS, Summary, key_lookup
 from trueup.schema.types import Column
 from trueup.store.client import BATCH, ClickHouse, Rows, selected, typed
 
@@ -58,11 +58,7 @@ class RawTable:
         layout, names = self.layout, ch_names(self.layout.names)
         asked = f"({self.identity_sql}) IN (SELECT * FROM {BATCH})"
         if lookup := key_lookup(layout):
-            order = ch_names(layout.order_by)
-            looked_up = (
-                f"({order}) IN (SELECT {order} FROM {self.clickhouse.table(lookup.table)} WHERE {asked} "
-                f"GROUP BY {order} HAVING sum({ROWS}) != 0)"
-            )
+            looked_up = self.found_through(lookup, asked)
             asked = f"({looked_up} OR {asked} AND {self.within(damaged)})" if damaged else looked_up
         result = self.clickhouse.arrow(
             f"SELECT {selected(layout.columns)}, _version, sum(_sign) AS {NET} FROM {self.name} "
@@ -71,6 +67,18 @@ class RawTable:
             Rows.of(keys, self.identity),
         )
         return typed(result, layout.columns)
+
+    def found_through(self, lookup: Summary, condition: str, first_few: str = "") -> str:
+        """Holds for the rows at the places in the sort order that a look-up table gives for `condition`."""
+        order = ch_names(self.layout.order_by)
+        return (
+            (
+                f"({order}) IN (SELECT {order} FROM {self.clickhouse.table(lookup.table)} WHERE {condition} "
+                f"GROUP BY {order} HAVING sum({ROWS}) != 0 {first_few})"
+            )
+            if order
+            else "true"
+        )
 
     def checksums(self, days: Days) -> dict[Day, str]:
         """Of the rows as the view shows them. A stray cancel row changes its day's checksum too."""

@@ -85,7 +85,7 @@ def _excuse_unsettled(found: Compared, cursor: Cursor) -> None:
 
 
 def _unexplained(found: Compared, seals: Seals) -> dict[Day, Mismatch]:
-    """With no stream, a day that still equals its last snapshot is only behind. A cursor must miss nothing but deletes."""
+    """A day that still equals its last snapshot is only behind. A cursor must miss nothing but deletes."""
     layout, comparison = found.reader.layout, found.comparison
     sealed, unsealed = seals.of(layout.raw), seals.written_since(layout.raw, comparison.days)
     faults = {}

@@ -10,8 +10,8 @@ from dotenv import dotenv_values
 
 from trueup.errors import TrueupError
 from trueup.local import engine
-from trueup.workspace.declaration import suggestion
-from trueup.workspace.reader import DeclarationFile, read_text
+from trueup.workspace.declaration import Declaration, suggestion
+from trueup.workspace.reader import YamlFile, read_text
 
 FILE_NAME = "trueup.yaml"
 _CLICKHOUSE_URL_FORM = "write http(s)://user:password@host:port, with special characters percent-encoded"
@@ -23,16 +23,16 @@ class Workspace:
         self.state = self.root / ".trueup"
         self.ddl = self.root / "ch_ddl"
         self.dbt = self.root / "dbt_project"
-        self.file = DeclarationFile(self.root / FILE_NAME)
-        self.declaration = self.file.declaration
+        self.file = YamlFile(self.root / FILE_NAME, Declaration)
+        self.declaration = self.file.content
 
     @staticmethod
     def locate(start: Path) -> Path | None:
         return next((p for p in (start, *start.parents) if (p / FILE_NAME).is_file()), None)
 
     @staticmethod
-    def find() -> "Workspace":
-        if root := Workspace.locate(Path.cwd()):
+    def find(start: Path | None = None) -> "Workspace":
+        if root := Workspace.locate((start or Path()).resolve()):
             return Workspace(root)
         raise TrueupError(
             f"There is no {FILE_NAME} here or above. Go to a workspace, make one with "
@@ -43,12 +43,14 @@ class Workspace:
         """Fill in each ${NAME} of the value at `path`, from the environment or else from .env."""
 
         def value(match: re.Match[str]) -> str:
-            found = os.environ.get(match[1], self._dotenv().get(match[1])) or ""
-            if not found.strip():
+            if not (found := self.variable(match[1])):
                 raise self.file.error(path, f"{match[1]} is unset or empty. Set it in the environment or .env")
-            return found.strip()
+            return found
 
         return re.sub(r"\$\{(\w+)\}", value, text)
+
+    def variable(self, name: str) -> str:
+        return (os.environ.get(name, self._dotenv().get(name)) or "").strip()
 
     def _dotenv(self) -> dict[str, str | None]:
         file = self.root / ".env"

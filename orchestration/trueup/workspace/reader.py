@@ -1,20 +1,23 @@
-"""Reads trueup.yaml, keeping each key's line for error messages."""
+"""Reads a YAML file into a model, keeping each key's line for error messages."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from trueup.errors import TrueupError
-from trueup.workspace.declaration import Declaration, MisplacedError
+from trueup.workspace.declaration import MisplacedError
 
 KeyPath = tuple[str, ...]
+Model = TypeVar("Model", bound=BaseModel)
 
 _MOST_BYTES = 2 << 20
 _MOST_VALUES = 200_000
 _DEEPEST = 12
 _PLAIN_WORDS = {
+    "extra_forbidden": "unknown key",
+    "list_type": "expected a list here",
     "missing": "this key is required",
     "model_type": "expected keys and values here, each on an indented line",
     "dict_type": "expected keys and values here, such as {name: value}",
@@ -34,12 +37,12 @@ def read_text(path: Path) -> str:
         raise TrueupError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-class DeclarationFile:
-    def __init__(self, path: Path) -> None:
+class YamlFile(Generic[Model]):
+    def __init__(self, path: Path, model: type[Model]) -> None:
         self._name = path.name
         self._lines: dict[KeyPath, int] = {(): 1}
         self._values = 0
-        self.declaration = self._validated(self._parsed(read_text(path)))
+        self.content = self._validated(model, self._parsed(read_text(path)))
 
     def error(self, path: KeyPath, message: str) -> TrueupError:
         line = next(self._lines[path[:n]] for n in range(len(path), -1, -1) if path[:n] in self._lines)
@@ -84,9 +87,9 @@ class DeclarationFile:
                 own[here[-1]] = self._plain(value, here)
         return inherited | own
 
-    def _validated(self, document: Any) -> Declaration:
+    def _validated(self, model: type[Model], document: Any) -> Model:
         try:
-            return Declaration.model_validate(document)
+            return model.model_validate(document)
         except ValidationError as invalid:
             first = invalid.errors()[0]
             path = tuple(str(step) for step in first["loc"] if step != "[key]")

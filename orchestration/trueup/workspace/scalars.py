@@ -23,7 +23,7 @@ def _amount(text: Any, units: dict[str, int], examples: str) -> float:
     return float(match[1]) * units[unit]
 
 
-def _duration(text: Any) -> timedelta:
+def duration(text: Any) -> timedelta:
     return timedelta(seconds=_amount(text, _SECONDS, "30s, 5m, 2h or 1d"))
 
 
@@ -65,7 +65,7 @@ Columns = Annotated[
     AfterValidator(_distinct),
 ]
 DayCount = Annotated[int, Field(ge=1, le=15_000)]
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Duration = Annotated[timedelta, BeforeValidator(duration)]
 Size = Annotated[int, BeforeValidator(_size)]
 Cron = Annotated[str, AfterValidator(_cron)]
-Metric = Annotated[str, Field(max_length=400), AfterValidator(_metric)]
+Metric = Annotated[str, AfterValidator(_metric)]

@@ -114,7 +114,8 @@ def user_tables(connection: Connection) -> list[tuple[str, str, str, bool]]:
 def columns_with_few_values(connection: Connection, relation: Relation) -> set[str]:
     """By the planner's statistics, so only once the table has been analyzed."""
     found = connection.rows(
-        "SELECT attname FROM pg_stats WHERE format('%%I.%%I', schemaname, tablename) = %s AND n_distinct BETWEEN 1 AND %s",
+        "SELECT attname FROM pg_stats WHERE format('%%I.%%I', schemaname, tablename) = %s "
+        "AND n_distinct BETWEEN 1 AND %s",
         [relation.name, _FEW_VALUES],
     )
     return {name for (name,) in found}

@@ -1,0 +1,211 @@
+"""Commands that read for dashboards: query, rows and get, and serving and mirroring them."""
+
+import csv
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from trueup.cli.data import AsJson
+from trueup.cli.output import say, say_json, say_table
+from trueup.cli.setup import open_session
+from trueup.errors import TrueupError
+from trueup.progress import log
+
+if TYPE_CHECKING:
+    from trueup.query import Result
+
+_BAR_WIDTH = 50
+
+
+class Format(StrEnum):
+    table = "table"
+    chart = "chart"
+    json = "json"
+    csv = "csv"
+
+
+Table = Annotated[str, typer.Argument(metavar="TABLE")]
+Tenant = Annotated[str | None, typer.Option(metavar="T", help="Only this tenant's rows.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COL=VALUE", help="Also != < <= > >= ~, 'COL in A,B' and 'COL is null'. Repeatable."),
+]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="Included. ISO 8601, or 90d, 12h or 30m ago.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Not included.")]
+Timezone = Annotated[str, typer.Option(metavar="NAME", help="For buckets, and for times given with no offset.")]
+Output = Annotated[Format, typer.Option("--format", case_sensitive=False)]
+Explain = Annotated[bool, typer.Option("--explain", help="Show the route, what was read and the SQL, on stderr.")]
+
+
+def query(
+    table: Table,
+    metric: Annotated[list[str], typer.Option(metavar="EXPR", help="Such as count or p95(col). Repeatable.")],
+    tenant: Tenant = None,
+    every: Annotated[Any, typer.Option(parser=str, metavar="PERIOD", help="minute, hour, day, week or month.")] = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="COL", help="A breakdown. Repeatable.")] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", help="The N breakdowns highest in the first metric.")] = None,
+    where: Where = None,
+    since: Since = None,
+    until: Until = None,
+    timezone: Timezone = "UTC",
+    output: Output = Format.table,
+    explain: Explain = False,
+) -> None:
+    """Metrics by time and breakdown, from a rollup where one gives exactly the same answer."""
+    from trueup.query import connect
+
+    result = connect(tenant=tenant).query(
+        table, metric, every=every, by=by or (), where=where or (), since=since, until=until, timezone=timezone, top=top
+    )
+    _show(result, output, explain, charted=metric[0].strip())
+
+
+def rows(
+    table: Table,
+    tenant: Tenant = None,
+    where: Where = None,
+    since: Since = None,
+    until: Until = None,
+    timezone: Timezone = "UTC",
+    limit: Annotated[int, typer.Option(metavar="N")] = 50,
+    after: Annotated[str | None, typer.Option(metavar="CURSOR", help="From the page before.")] = None,
+    output: Output = Format.table,
+    explain: Explain = False,
+) -> None:
+    """A page of the current rows, newest first."""
+    from trueup.query import connect
+
+    result = connect(tenant=tenant).rows(
+        table, where=where or (), since=since, until=until, timezone=timezone, limit=limit, after=after
+    )
+    _show(result, output, explain)
+    if result.next:
+        log.info("More: --after %s", result.next)
+
+
+def get(
+    table: Table,
+    values: Annotated[list[str], typer.Argument(metavar="COL=VALUE...")],
+    tenant: Tenant = None,
+    limit: Annotated[int, typer.Option(metavar="N")] = 1000,
+    output: Output = Format.table,
+    explain: Explain = False,
+) -> None:
+    """The current rows with a key, or with a value in a `lookups` column."""
+    from trueup.query import connect
+    from trueup.query.filters import parse_filter
+
+    filters = list(map(parse_filter, values))
+    if any(each.operator != "=" for each in filters) or len({each.column for each in filters}) < len(filters):
+        raise TrueupError("get takes one COL=VALUE for each column. For other filters, use `trueup rows`.")
+    result = connect(tenant=tenant).get(table, {each.column: each.value for each in filters}, limit=limit)
+    _show(result, output, explain)
+    if result.arrow.num_rows == limit:
+        log.info("These are the newest %d. Raise --limit for more.", limit)
+
+
+def _cell(value: object, null: str) -> str:
+    return null if value is None else f"\\x{value.hex()}" if isinstance(value, bytes) else str(value)
+
+
+def _show(result: "Result", output: Format, explain: bool, charted: str | None = None) -> None:
+    names, found = result.arrow.column_names, result.to_dicts()
+    if explain:
+        log.info("%s", result.explain())
+    if output is Format.json:
+        print(result.to_json())
+    elif output is Format.csv:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(
+            [names, *([_cell(v, "") for v in row.values()] for row in found)]
+        )
+    else:
+        lines = [[_cell(value, "NULL").replace("\n", "\\n") for value in row.values()] for row in found]
+        if output is Format.chart:
+            names, lines = [*names, ""], [[*line, bar] for line, bar in zip(lines, _bars(found, charted), strict=True)]
+        say_table(names, lines)
+
+
+def _bars(found: list[dict[str, Any]], metric: str | None) -> list[str]:
+    try:
+        values = [abs(float(row[metric or ""] or 0)) for row in found]
+    except (KeyError, TypeError, ValueError):
+        raise TrueupError("A chart needs `trueup query` with a number as its first metric.") from None
+    peak = max((value for value in values if value < float("inf")), default=0) or 1
+    return ["█" * round(_BAR_WIDTH * value / peak) if value <= peak else "" for value in values]
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="Put TLS in front of any other address.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+) -> None:
+    """Serve query, rows and get as JSON routes, with an OpenAPI page at /docs."""
+    import socket
+
+    import uvicorn
+
+    from trueup.query.server import application
+    from trueup.workspace.folder import Workspace
+
+    app = application(Workspace.find())
+    with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
+        log.info("Serving on http://%s:%d/docs. Press Ctrl-C to stop.", host, port)
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def token(
+    tenant: Annotated[str, typer.Option(metavar="T")],
+    table: Annotated[list[str], typer.Option(metavar="NAME", help="Repeatable.")],
+    expires: Annotated[str, typer.Option(metavar="DURATION", help="Such as 30s, 15m or 1d.")] = "1h",
+) -> None:
+    """Print a token for `serve`, bound to one tenant and to tables."""
+    from trueup.query.tokens import sign, token_secret
+    from trueup.workspace.folder import Workspace
+    from trueup.workspace.scalars import duration
+
+    workspace = Workspace.find()
+    try:
+        lifetime = duration(expires)
+    except ValueError as error:
+        raise TrueupError(f"--expires: {error}.") from None
+    say(sign(token_secret(workspace), tenant, workspace.table_names(table), lifetime))
+
+
+def mirror(
+    file: Annotated[Path | None, typer.Argument(help="Questions in YAML. By default they are generated.")] = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Timed rounds of each question.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Ask Postgres and ClickHouse the same questions, compare the answers, and time both."""
+    from trueup.query.mirror import generated_questions, mirror, read_questions
+    from trueup.query.reader import Catalog, loaded_layout
+
+    with open_session() as session:
+        known, results = Catalog(session.workspace).current(), []
+        layouts = [] if file else [loaded_layout(known, name) for name in session.workspace.declaration.tables]
+        for asked in (
+            read_questions(file) if file else [q for each in layouts for q in generated_questions(known, each)]
+        ):
+            log.info("Asking %s", asked.name)
+            results.append(mirror(known, session.source, asked, repeat))
+    sides = ("postgres", "clickhouse")
+    if as_json:
+        say_json([
+            {"question": r.name, "route": r.route, "equal": not r.difference, "difference": r.difference}
+            | {f"{side}_ms": r.milliseconds(side) for side in sides}
+            for r in results
+        ])  # fmt: skip
+    else:
+        say_table(
+            ["question", "answers", "route", "Postgres p50/p95/p99 ms", "ClickHouse p50/p95/p99 ms"],
+            [
+                [r.name, "DIFFER" if r.difference else "equal", r.route]
+                + [" / ".join(f"{ms:,.1f}" for ms in r.milliseconds(side).values()) for side in sides]
+                for r in results
+            ],
+        )
+        for result in (each for each in results if each.difference):
+            say(f"{result.name}: {result.difference}")
+    raise typer.Exit(1 if any(result.difference for result in results) else 0)

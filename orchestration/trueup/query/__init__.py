@@ -1,0 +1,11 @@
+"""Dashboard reads: aggregates, lists and single rows, with no signs to think about.
+
+The names in `__all__` are public. `docs/queries.md` describes them.
+"""
+
+from trueup.errors import TrueupError
+from trueup.query.filters import Filter
+from trueup.query.reader import Reader, connect
+from trueup.query.result import Result
+
+__all__ = ["Filter", "Reader", "Result", "TrueupError", "connect"]

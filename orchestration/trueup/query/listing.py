@@ -1,0 +1,129 @@
+"""Current rows: a page of the list, newest first, and rows by key or by a look-up column."""
+
+import base64
+import hashlib
+import json
+from datetime import date
+
+import pyarrow as pa
+
+from trueup.days import EVERY_DAY
+from trueup.errors import TrueupError
+from trueup.query.filters import Condition, Filter, checked
+from trueup.query.question import Scope
+from trueup.query.statement import Statement
+from trueup.quoting import ch_name, ch_names
+from trueup.schema.summaries import Summary, lookups
+from trueup.schema.types import Column
+from trueup.schema.values import key_texts
+from trueup.store.client import selected
+from trueup.store.raw import RawTable
+
+
+def page(
+    statement: Statement, scope: Scope, first_day: date, limit: int, after: str | None
+) -> tuple[pa.Table, str | None]:
+    """Pages follow on from a row's time and key, so writes in between neither repeat nor skip other rows."""
+    layout, time = scope.layout, scope.time
+    if not layout.key:
+        raise TrueupError(f"{layout.name} has no key, so its rows have no order to page by. Use `trueup sql`.")
+    raw, by_key = RawTable(statement.clickhouse, layout), layout.key_columns
+    by_time = [time, *(column for column in by_key if column != time)] if time else []
+    last = _decoded(after, scope) if after else {}
+    stretches: list[tuple[list[Column], list[Condition]]] = []
+    if time and (not last or time.name in last):
+        stretches.append((by_time, [Condition(time, "is not null", ())]))
+    if not time or (time.nullable and not scope.since and not scope.until):  # rows with no time come last
+        stretches.append((by_key, [Condition(time, "is null", ())] if time else []))
+    found: list[pa.Table] = []
+    for order, which in stretches:
+        if (needed := limit + 1 - sum(map(len, found))) > 0:
+            following = _following(statement, order, last) if last and not found else []
+            where = statement.where([*scope.conditions, *which], raw.within(EVERY_DAY.since(first_day)), *following)
+            found.append(_newest(statement, raw, f"{where} AND _sign = 1", order, needed))
+    rows = pa.concat_tables(found) if found else pa.schema({c.name: c.arrow_type for c in layout.columns}).empty_table()
+    if rows.num_rows <= limit:
+        return rows, None
+    place = key_texts(rows[limit - 1 : limit], by_time or by_key).to_pylist()[0]
+    return rows[:limit], _encoded({name: text for name, text in place.items() if text is not None}, scope)
+
+
+def _following(statement: Statement, order: list[Column], last: dict[str, str]) -> list[str]:
+    if not last.keys() >= {column.name for column in order}:
+        raise _bad_cursor()
+    values = [statement.value(last[column.name], column) for column in order]
+    names = ch_names(column.name for column in order)
+    return [f"{ch_name(order[0].name)} <= {values[0]}", f"({names}) < ({', '.join(values)})"]
+
+
+def _newest(statement: Statement, raw: RawTable, where: str, order: list[Column], count: int) -> pa.Table:
+    """FINAL would merge every row that matches. So first find, without it, how far back enough rows can lie."""
+    lead, columns, reach = ch_name(order[0].name), raw.layout.columns, 2 * count
+    descending = ", ".join(f"{ch_name(column.name)} DESC" for column in order)
+    while True:
+        edge = f"SELECT {selected(order[:1])} FROM {raw.name} WHERE {where} ORDER BY {lead} DESC LIMIT 1 OFFSET {reach}"
+        floors = key_texts(statement.run(edge, order[:1]), order[:1]).column(0).to_pylist()[:1]
+        window = statement.where(checked(raw.layout, Filter(order[0].name, ">=", floor)) for floor in floors)
+        rows = statement.run(
+            f"SELECT {selected(columns)}\nFROM {raw.name} FINAL\nWHERE {where} "
+            f"AND {window}\nORDER BY {descending} LIMIT {count}",
+            columns,
+        )
+        if rows.num_rows == count or not floors:
+            return rows
+        reach *= 8
+
+
+def _owner(scope: Scope) -> str:
+    tenant = [each.values for each in scope.filters if each.column.name == scope.layout.tenant]
+    return hashlib.sha256(repr((scope.layout.name, tenant)).encode()).hexdigest()[:12]
+
+
+def _encoded(place: dict[str, str], scope: Scope) -> str:
+    return base64.urlsafe_b64encode(json.dumps([_owner(scope), place]).encode()).decode().rstrip("=")
+
+
+def _decoded(cursor: str, scope: Scope) -> dict[str, str]:
+    """A cursor only narrows a query that is already bound to its tenant, so it needs no signature."""
+    try:
+        owner, place = json.loads(base64.urlsafe_b64decode(cursor + "=="))
+        last = {name: checked(scope.layout, Filter(name, "=", text)).values[0] for name, text in place.items()}
+    except (ValueError, TypeError, AttributeError, RecursionError, TrueupError):
+        raise _bad_cursor() from None
+    if owner != _owner(scope) or not last:
+        raise _bad_cursor()
+    return last
+
+
+def _bad_cursor() -> TrueupError:
+    return TrueupError("That page cursor is not one of this table and tenant. Start again from the first page.")
+
+
+def find(
+    statement: Statement, scope: Scope, filled: list[Summary], first_day: date, limit: int
+) -> tuple[pa.Table, str]:
+    """The scope's filters are all equalities. Return the rows, newest first, and the route."""
+    layout, raw = scope.layout, RawTable(statement.clickhouse, scope.layout)
+    given = {condition.column.name for condition in scope.filters}
+    by_key = bool(layout.key) and given >= set(layout.key)
+    if not by_key and not given & set(layout.lookups):
+        usable = [" and ".join(layout.key)] * bool(layout.key) + list(layout.lookups)
+        raise TrueupError(
+            f"{layout.name} finds rows by {', or by '.join(usable) or 'no column'}. Add the column to `lookups`, "
+            "or filter the list of rows."
+        )
+    narrowed, route = [raw.within(EVERY_DAY.since(first_day)), "_sign = 1"], "raw table, by its sort key"
+    order = ", ".join(f"{ch_name(name)} DESC" for name in [*filter(None, [layout.time]), *layout.key]) or "tuple()"
+    newest = f"ORDER BY {order} LIMIT {limit}"
+    leading = layout.key[0] if by_key else min(given & set(layout.lookups))
+    if lookup := next((each for each in lookups(layout) if each.groups[0].name == leading and each in filled), None):
+        known = [each for each in scope.filters if each.column in lookup.groups]
+        # Where the look-up table can tell which rows are the newest, only those are fetched.
+        decides = layout.key and len(known) == len(scope.filters) and layout.time in (None, *layout.order_by)
+        narrowed.append(raw.found_through(lookup, statement.where(known), newest if decides else ""))
+        route = f"look-up table {lookup.name}"
+    sql = (
+        f"SELECT {selected(layout.columns)}\nFROM {raw.name} FINAL\n"
+        f"WHERE {statement.where(scope.filters, *narrowed)}\n{newest}"
+    )
+    return statement.run(sql, layout.columns), route

@@ -1,0 +1,52 @@
+"""The three reads as documents: the bodies of HTTP requests, and the entries of a mirror file."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from trueup.query.filters import Filter, Operator
+from trueup.query.question import Every
+
+Value = str | bool | int | float
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class FilterDocument(Document):
+    column: str
+    operator: Operator = "="
+    value: Value | list[Value] | None = None
+
+
+class Read(Document):
+    table: str
+
+
+class FilteredRead(Read):
+    where: list[FilterDocument | str] = Field([], examples=[["status=FAILED"]])
+    since: str | None = Field(None, description="Included. ISO 8601, or how long ago: 90d, 12h, 30m.", examples=["7d"])
+    until: str | None = Field(None, description="Not included.", examples=[None])
+    timezone: str = "UTC"
+
+    @property
+    def filters(self) -> list[Filter | str]:
+        return [
+            each if isinstance(each, str) else Filter(each.column, each.operator, each.value) for each in self.where
+        ]
+
+
+class QueryRead(FilteredRead):
+    metrics: list[str] = Field(examples=[["count", "p95(latency_ms)"]])
+    every: Every | None = None
+    by: list[str] = []
+    top: int | None = Field(None, examples=[None])
+
+
+class RowsRead(FilteredRead):
+    limit: int = 50
+    after: str | None = Field(None, description="`next` from the page before.", examples=[None])
+
+
+class GetRead(Read):
+    values: dict[str, Value] = Field(description="The key, or a `lookups` column.", examples=[{"id": 1}])
+    limit: int = 1000

@@ -1,0 +1,95 @@
+"""`trueup serve`: a request gets its token's tenant and tables, or nothing."""
+
+import asyncio
+import json
+import threading
+from contextlib import suppress
+from http.client import HTTPConnection
+
+import jwt
+import psutil
+import pytest
+from fastapi import HTTPException
+
+import events
+from harness import wait_for
+from trueup.local.processes import free_port
+from trueup.query import server
+
+SECRET = "0123456789abcdef" * 3
+
+
+def test_the_routes_and_their_tokens(project, monkeypatch):
+    events.start(project)
+    assert "TRUEUP_TOKEN_SECRET must be set" in project.run("serve", expect=2).err
+    monkeypatch.setenv("TRUEUP_TOKEN_SECRET", SECRET)
+    port = free_port()
+    process = project.spawn("serve", "--port", port)
+    mine, theirs = (project.run("token", "--tenant", team, "--table", "events").out.strip() for team in "12")
+
+    def call(path, token=mine, **body):
+        connection = HTTPConnection("127.0.0.1", port)
+        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        with suppress(ConnectionError):
+            connection.request("POST" if body else "GET", path, json.dumps({"table": "events"} | body), headers)
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    assert set(wait_for(lambda: call("/openapi.json"), "the server")[1]["paths"]) == {
+        "/v1/query",
+        "/v1/rows",
+        "/v1/get",
+    }
+    assert {c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
+    where = [{"column": "attempts", "operator": "in", "value": [1, 2]}, "status!=sent"]
+    expected = project.pg(
+        "SELECT team, count(*) FROM events WHERE team = 1 AND attempts IN (1, 2) AND status <> 'sent' GROUP BY 1"
+    )
+    assert [
+        tuple(row.values()) for row in call("/v1/query", metrics=["count"], by=["team"], where=where)[1]["rows"]
+    ] == expected
+    page = call("/v1/rows", limit=60)[1]
+    rest = call("/v1/rows", limit=60, after=page["next"])[1]
+    assert sorted((row["id"],) for row in page["rows"] + rest["rows"]) == project.pg(
+        "SELECT id FROM events WHERE team = 1 ORDER BY 1"
+    )
+    assert call("/v1/get", values={"id": 4})[1]["rows"][0]["cost"] == 0.04
+
+    assert call("/v1/get", theirs, values={"id": 4}) == (200, {"rows": [], "next": None})
+    assert call("/v1/rows", theirs, after=page["next"])[0] == 400
+    assert call("/v1/rows", tenant=2)[0] == 422
+    assert call("/v1/rows", table="other")[0] == 403
+    claims = {"tenant": "1", "tables": ["events"], "exp": 2**32}
+    assert call("/v1/rows", jwt.encode(claims, SECRET), limit=1)[0] == 200
+    for token in [
+        None,
+        "junk",
+        ".".join([*theirs.split(".")[:2], mine.split(".")[2]]),
+        jwt.encode(claims | {"exp": 1}, SECRET),
+        jwt.encode({"tenant": "1", "tables": ["events"]}, SECRET),
+        jwt.encode(claims | {"tenant": None}, SECRET),
+        jwt.encode(claims | {"tables": "events"}, SECRET),
+        jwt.encode(claims, SECRET[::-1]),
+        jwt.encode(claims, None, "none"),
+    ]:
+        assert call("/v1/rows", token, limit=1)[0] == 401
+    assert "Traceback" not in process.log.read_text()
+
+
+def test_a_busy_tenant_queues_behind_itself_only():
+    release = threading.Event()
+
+    async def scenario():
+        turns = server.Turns()
+        allowed = server.RUNNING_A_TENANT + server.WAITING_A_TENANT
+        flood = [asyncio.create_task(turns.take("busy", release.wait)) for _ in range(allowed)]
+        try:
+            await asyncio.sleep(0)
+            with pytest.raises(HTTPException, match="429"):
+                await turns.take("busy", str)
+            assert await asyncio.wait_for(turns.take("other", lambda: "served"), 30) == "served"
+        finally:
+            release.set()
+        await asyncio.gather(*flood)
+
+    asyncio.run(scenario())
