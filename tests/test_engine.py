@@ -44,6 +44,12 @@ def test_an_ordinary_client_can_insert_bind_and_keep_a_session(clickhouse_url):
     assert client.command("SELECT getSetting('max_block_size')") != 7
 
 
+def test_a_read_only_user_can_query_the_views(project):
+    events.start(project, retention_days=30)
+    for view in ("events", "hourly", "daily"):
+        assert project.client.query(f"SELECT * FROM {view}", settings={"readonly": 1}).result_rows
+
+
 @pytest.fixture
 def tls_front(tmp_path, clickhouse_url):
     """Terminates TLS in front of the engine, as a server's HTTPS port does."""

@@ -117,6 +117,21 @@ def test_a_dropped_column_or_table_pauses_it_and_stored_data_goes_only_by_flag(p
     assert project.ch("EXISTS TABLE b_raw") == 0
 
 
+def test_renaming_a_source_leaves_no_slot_behind(project):
+    events.start(project)
+    project.sync()
+    old_slot, source = project.slot(), {"type": "postgres", "url": "${TEST_POSTGRES}"}
+    project.pg("DELETE FROM events WHERE id < 9")
+    tables = events.declaration()
+    tables["events"]["source"] = "prod"
+    assert "would hold WAL for ever" in project.start(tables, sources={"prod": source}, expect=2).err
+    project.start(tables, sources={"prod": source, "app": source})
+    project.pg("DELETE FROM events WHERE id < 19")
+    assert "difference" not in project.start(tables, sources={"prod": source}).err
+    assert project.pg("SELECT slot_name = %s FROM pg_replication_slots", [old_slot]) == [(False,)]
+    events.assert_all(project)
+
+
 def test_files_from_a_newer_release_are_refused(project):
     events.start(project)
     project.ch("INSERT INTO _tu_ledger VALUES ('ledger', '', 'format', '2', 1)")

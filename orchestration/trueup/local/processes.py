@@ -94,6 +94,7 @@ class Service:
         env: Mapping[str, str] | None = None,
         user: tuple[int, int] | None = None,
     ) -> None:
+        self.stop()  # what an earlier start left behind, if it was killed before it could record it
         self.log_file.parent.mkdir(parents=True, exist_ok=True)
         with self.log_file.open("ab") as output:
             child = subprocess.Popen(

@@ -84,6 +84,7 @@ class CursorState(BaseModel):
 class TableState(State):
     """Written only by the holder of the table's lock."""
 
+    source: str = ""
     objects: dict[str, str] = {}
     load: LoadPlan | None = None
     loaded: bool = False
@@ -135,4 +136,6 @@ def table_states(ledger: Ledger) -> dict[str, TableState]:
 
 
 def flows(ledger: Ledger) -> dict[str, Flow]:
-    return {fact.name: Flow.parse(fact.value) for fact in ledger.read("flow")}
+    """A table that moved has a flow for each source that it had, and only its present one counts."""
+    sources = {(name, state.source) for name, state in table_states(ledger).items()}
+    return {fact.name: Flow.parse(fact.value) for fact in ledger.read("flow") if (fact.name, fact.item) in sources}

@@ -31,6 +31,7 @@ class Background:
         self._session = Session(parent.workspace, parent.ledger)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="trueup-background")
         self.job: Job | None = None
+        self.last_write = 0.0
 
     def start(self, layout: Layout, work: Work) -> None:
         self.job = Job(layout, work, self._thread.submit(work, self._session, layout))
@@ -41,6 +42,7 @@ class Background:
             return None
         self.job = None
         for name, written in self._session.take_written().items():
+            self.last_write = time.monotonic()
             total: Written = self._parent.written(name)
             total.added += written.added
             total.cancelled += written.cancelled

@@ -46,7 +46,11 @@ class Follower:
         self._attached = False
         self._watched_at = 0.0
         self._retry_paused_before = time.time()
-        self.last_change = time.monotonic()
+        self._last_batch = time.monotonic()
+
+    @property
+    def last_change(self) -> float:
+        return max(self._last_batch, self._background.last_write)
 
     @property
     def busy(self) -> bool:
@@ -194,7 +198,7 @@ class Follower:
         ]
         if tables:
             moments.wait_until_visible(self._source.connection, batch.transactions, self._session.stop)
-            self.last_change = time.monotonic()
+            self._last_batch = time.monotonic()
         for layout in tables:
             self._apply(layout, batch)
         self.positions.advance(batch.position)

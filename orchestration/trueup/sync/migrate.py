@@ -15,8 +15,9 @@ from trueup.store.ledger import Fact, Ledger
 from trueup.store.raw import RawTable
 from trueup.store.rejected import RejectedRows
 from trueup.store.seals import discard_closed_rows, seal_expired
-from trueup.store.states import TableState, table_state, table_states
+from trueup.store.states import SourceState, TableState, table_state, table_states
 from trueup.store.writer import Writer, claim_table
+from trueup.sync.runs import detach_source
 from trueup.sync.session import Session, table_lock
 
 
@@ -47,6 +48,7 @@ def migrate(session: Session) -> Migrated:
     planned, ledger = current_record(session.workspace).tables, session.ledger
     due = pending(session)
     ledger.create()
+    _release_unused_slots(session, planned)
     if not due.applied and not _outdated(ledger, planned):
         return due
     with (
@@ -64,6 +66,19 @@ def migrate(session: Session) -> Migrated:
             claim = claims.get(name) or _paused(session, held, None, planned[name])
             _record(ledger, claim, name, planned.get(name), objects)
     return due
+
+
+def _release_unused_slots(session: Session, planned: dict[str, Layout]) -> None:
+    """No sync would look at such a source again, and its slot would hold WAL for ever."""
+    in_use = {layout.source for layout in planned.values()}
+    for fact in session.ledger.read("source"):
+        if fact.name not in in_use and (slot := SourceState.parse(fact.value).slot):
+            if fact.name not in session.workspace.declaration.sources:
+                raise TrueupError(
+                    f"Source {fact.name!r} is no longer declared, and its slot {slot} would hold WAL for ever. "
+                    "Put it back under `sources`, with no tables, for one more `trueup sync`."
+                )
+            detach_source(session, fact.name)
 
 
 def _outdated(ledger: Ledger, planned: dict[str, Layout]) -> list[str]:
@@ -146,7 +161,7 @@ def _record(ledger: Ledger, claim: Claim, name: str, layout: Layout | None, obje
     refed = layout and any(s.table in kept and s.feed not in kept for s in summaries(layout))
     if layout and refed:  # rows may have gone by while it had no feed, so the next writer checks every day
         state.open_days = sorted(map(day_text, RawTable(ledger.clickhouse, layout).rows_by_day(EVERY_DAY)))
-    state.objects = now
+    state.objects, state.source = now, layout.source if layout else ""
     void = [fact for fact in ledger.read("seal", name) if fact.item.rpartition("/")[0] not in kept]
     ledger.write([
         claim.fact("layout", name, layout.model_dump_json(exclude_defaults=True) if layout else ""),

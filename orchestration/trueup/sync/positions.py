@@ -101,7 +101,9 @@ class Positions:
         now["source", self._name] = self.source.text()
         changed = {about: text for about, text in now.items() if self._saved.get(about) != text}
         facts = [
-            self._claim.fact("flow" if kind == "flow" else "source", name, text)
+            self._claim.fact("flow", name, text, self._name)
+            if kind == "flow"
+            else self._claim.fact("source", name, text)
             for (kind, name), text in changed.items()
         ]
         self._ledger.write([*facts, *more])

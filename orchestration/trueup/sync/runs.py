@@ -151,7 +151,10 @@ def detach_source(session: Session, name: str) -> list[str]:
         raise TrueupError(
             f"Another Trueup process is following {name}. Stop it first, with `trueup down` if it is Dagster's."
         )
-    return detach(source, Positions.claim(session.ledger, source))
+    try:
+        return detach(source, Positions.claim(session.ledger, source))
+    finally:
+        source.locks.release(source_lock(name))
 
 
 def guard_wal(session: Session, name: str, slot_name: str) -> None:
