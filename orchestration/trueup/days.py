@@ -1,6 +1,6 @@
 """Sets of UTC days: the scope of a backfill, a repair or a check."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
@@ -28,6 +28,11 @@ def day_from_text(text: str) -> Day:
 
 def in_order(days: Iterable[Day]) -> list[Day]:
     return sorted(days, key=day_text)
+
+
+def differing(one: Mapping[Day, str], other: Mapping[Day, str]) -> set[Day]:
+    """The days whose checksums are unequal, or that only one side has."""
+    return {day for day, _ in one.items() ^ other.items()}
 
 
 @dataclass(frozen=True)

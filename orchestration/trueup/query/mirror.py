@@ -18,7 +18,7 @@ from trueup.query.in_postgres import postgres_sql
 from trueup.query.question import Question, question_of, scope_of
 from trueup.query.reader import Known, answer, loaded_layout
 from trueup.query.requests import QueryRead
-from trueup.quoting import ch_name
+from trueup.quoting import ch_name, pg_name
 from trueup.schema.layout import Layout
 from trueup.schema.matching import positions
 from trueup.schema.types import NUMBERS
@@ -83,19 +83,15 @@ def generated_questions(known: Known, layout: Layout) -> Iterator[Asked]:
     plain = [c for c in layout.columns if not c.array and c.name not in (*layout.key, layout.tenant, layout.time)]
     rolled = {name for rollup in layout.rollups.values() for name in rollup.by}
     for column in [c for c in plain if c.few_values and c.name not in rolled][:1]:
-        quoted = _quoted(column.name)
+        quoted = pg_name(column.name)
         yield asked(f"rows for one {column.name}", "count", where=[f"{quoted}={commonest(column.name)}"], **daily)
         yield asked(f"top ten by {column.name}", "count", by=[column.name], top=10)
     for column in [c for c in plain if c.name in layout.lookups][:1]:
-        yield asked(f"distinct {column.name}", f"count_distinct({_quoted(column.name)})")
+        yield asked(f"distinct {column.name}", f"count_distinct({pg_name(column.name)})")
     for column in [c for c in plain if c.kind in NUMBERS and not c.name.lower().endswith("id")][-1:]:
         yield asked(
-            f"spread of {column.name}", *(f"{f}({_quoted(column.name)})" for f in ("p50", "p99", "max")), **daily
+            f"spread of {column.name}", *(f"{f}({pg_name(column.name)})" for f in ("p50", "p99", "max")), **daily
         )
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def mirror(known: Known, source_of: Callable[[str], PostgresSource], asked: Asked, repeat: int) -> Mirrored:

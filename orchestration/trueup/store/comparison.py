@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from trueup.days import EVERY_DAY, Day, Days
+from trueup.days import EVERY_DAY, Day, Days, differing
 from trueup.quoting import ch_names
 from trueup.schema.expressions import within
 from trueup.schema.types import Column
@@ -62,8 +62,8 @@ class Comparison:
         sums = f"SELECT _tu_day, {checksum('_tu_digest')} FROM {self._source} GROUP BY _tu_day"
         self.source_checksums = dict(self._clickhouse.rows(sums))
         self.stored_checksums = raw.checksums(self.days)
-        differing = {day for day, _ in self.source_checksums.items() ^ self.stored_checksums.items()}
-        days = Days.of(day for day in differing if day in self.source_checksums or day not in pruned).widened()
+        unequal = differing(self.source_checksums, self.stored_checksums)
+        days = Days.of(day for day in unequal if day in self.source_checksums or day not in pruned).widened()
         if not days:
             return 0
         types = {_DAY.name: _DAY.plain_type, "_tu_in_source": "Bool", "_tu_in_store": "Bool"}

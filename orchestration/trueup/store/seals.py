@@ -7,7 +7,7 @@ or, for a table with no stream, each time that it is read.
 from collections.abc import Mapping
 from datetime import date
 
-from trueup.days import EVERY_DAY, Day, Days, day_from_text, day_text
+from trueup.days import EVERY_DAY, Day, Days, day_from_text, day_text, differing
 from trueup.failpoints import failpoint
 from trueup.schema.summaries import lookups
 from trueup.store.ledger import Fact, Ledger
@@ -47,7 +47,7 @@ def sealing(writer: Writer, sealed_table: str, days: Days, checksums: Mapping[Da
     """The facts that make `checksums` the seals of `days`. Settle the writer first."""
     name, seals = writer.layout.name, Seals(writer.ledger, writer.layout.name)
     before = seals.of(sealed_table, days)
-    due = seals.written_since(sealed_table, days) | {day for day, _ in before.items() ^ checksums.items()}
+    due = seals.written_since(sealed_table, days) | differing(before, checksums)
     return [
         writer.claim.fact("seal", name, checksums.get(day, _EMPTY), f"{sealed_table}/{day_text(day)}") for day in due
     ]

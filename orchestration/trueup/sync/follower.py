@@ -2,31 +2,25 @@
 
 import time
 from concurrent.futures import wait
-from datetime import UTC, datetime
-from functools import partial
-
-from croniter import croniter
 
 from trueup.days import today
 from trueup.errors import TransientError, TrueupError
 from trueup.failpoints import failpoint
-from trueup.schema.layout import Layout
 from trueup.sources.changes import fold
 from trueup.sources.postgres import moments
 from trueup.sources.postgres.stream import Batch, Stream
 from trueup.store.states import TableState, table_states
 from trueup.store.writer import LayoutChangedError
+from trueup.sync.agenda import Agenda
 from trueup.sync.apply import apply, truncate
 from trueup.sync.attachment import attach, detach
-from trueup.sync.background import Background, Job, Work
-from trueup.sync.bring_up import bring_up, fill_summaries
+from trueup.sync.background import Background, Job
 from trueup.sync.positions import Positions
-from trueup.sync.routine import poll_cursor, seal_due, take_snapshot
+from trueup.sync.routine import poll_cursor
 from trueup.sync.session import Session, table_lock
 from trueup.sync.watch import watch_source, why_outdated
 
 _WATCH_SECONDS = 2
-_POLL_SECONDS = 2
 _PATIENCE = 0.2
 
 
@@ -36,12 +30,11 @@ class Follower:
     def __init__(self, session: Session, name: str, *, polls: bool, snapshots: bool) -> None:
         """`polls` and `snapshots` say whether it also keeps tables with no stream up to date."""
         self._session, self._source = session, session.source(name)
-        self._polls, self._snapshots = polls, snapshots
         self.positions = Positions.claim(session.ledger, self._source)
         self._background = Background(session)
         self._stream: Stream | None = None
-        self._chores: list[tuple[Layout, Work]] = []
-        self._due: dict[tuple[str, Work], float] = {}
+        schedule = session.workspace.declaration.schedules.snapshot if snapshots else None
+        self._agenda = Agenda(self.positions, polls=polls, snapshot_schedule=schedule)
         self._version, self._day = -1, today()
         self._attached = False
         self._watched_at = 0.0
@@ -57,7 +50,7 @@ class Follower:
         """Whether any table still has to be loaded, recovered, replayed or filled."""
         unsettled = any(not flow.settled and flow.state != "paused" for flow in self.positions.flows.values())
         job = self._background.job
-        return unsettled or self._version < 0 or bool(self._chores) or bool(job and job.work is not poll_cursor)
+        return unsettled or self._version < 0 or bool(self._agenda.chores) or bool(job and job.work is not poll_cursor)
 
     def step(self, until: int | None = None) -> None:
         if time.monotonic() - self._watched_at > _WATCH_SECONDS or self._version < 0:
@@ -113,57 +106,25 @@ class Follower:
             self._session.release(name)
         before = self.positions.layouts
         self.positions.track(self._session.ledger.layouts().values())
-        states, self._chores, self._retry_paused_before = table_states(self._session.ledger), [], time.time()
+        states, self._retry_paused_before = table_states(self._session.ledger), time.time()
         for name, layout in self.positions.layouts.items():
             state, flow = states.get(name, TableState()), self.positions.flows[name]
             if flow.flowing and (reason := why_outdated(layout, state, flow)):
                 self.positions.recover(name, reason)
             elif layout.streamed and name in before and not before[name].streamed:
                 self.positions.recover(name, "it is streamed from now on")
-            self._chores += [(layout, fill_summaries)] if state.loaded and state.unfilled(layout) else []
-            self._chores += (
-                [(layout, seal_due)] if state.loaded and (layout.retention_days or layout.source_retention_days) else []
-            )
+        self._agenda.list_chores(states)
 
     def _tend_background(self) -> None:
         if job := self._background.finished():
             self._conclude(job)
             self._checkpoint()
-        if not self._background.job and (following := self._next_job()):
+        if not self._background.job and (following := self._agenda.next()):
             self._background.start(*following)
-
-    def _next_job(self) -> tuple[Layout, Work] | None:
-        layouts, flows = self.positions.layouts, self.positions.flows
-        for name, flow in flows.items():
-            if flow.state in ("loading", "recovering"):
-                return layouts[name], partial(bring_up, stream_kept_since=flow.since)
-        while self._chores:
-            layout, work = self._chores.pop(0)
-            if flows[layout.name].flowing:
-                return layout, work
-        routine = [work for work, wanted in ((poll_cursor, self._polls), (take_snapshot, self._snapshots)) if wanted]
-        waiting = [
-            (self._due.setdefault((name, work), self._next_time(work, 0)), layout, work)
-            for name, layout in layouts.items()
-            for work in routine
-            if flows[name].flowing and not layout.streamed and (layout.cursor or work is take_snapshot)
-        ]
-        return next(
-            ((layout, work) for due, layout, work in sorted(waiting, key=lambda w: w[0]) if due <= time.time()),
-            None,
-        )
-
-    def _next_time(self, work: Work, last_took: float) -> float:
-        if work is poll_cursor:
-            return time.time() + (max(_POLL_SECONDS, 3 * last_took) if last_took else 0)
-        return float(
-            croniter(self._session.workspace.declaration.schedules.snapshot, datetime.now(UTC)).get_next(float)
-        )
 
     def _conclude(self, job: Job) -> None:
         name, error = job.layout.name, job.result.exception()
-        if (name, job.work) in self._due:
-            self._due[name, job.work] = self._next_time(job.work, job.seconds)
+        self._agenda.finished(job)
         if isinstance(error, LayoutChangedError) or self.positions.layouts.get(name) != job.layout:
             self._version = -1
         elif error and (isinstance(error, TransientError) or not isinstance(error, TrueupError)):
@@ -192,25 +153,25 @@ class Follower:
         batch = self._stream.read(_PATIENCE, goal)
         changed = batch.tables()
         tables = [
-            self.positions.layouts[name]
+            name
             for name, flow in self.positions.streamed().items()
             if flow.flowing and int(flow.storage["table"]) in changed
         ]
         if tables:
             moments.wait_until_visible(self._source.connection, batch.transactions, self._session.stop)
             self._last_batch = time.monotonic()
-        for layout in tables:
-            self._apply(layout, batch)
+        for name in tables:
+            self._apply(name, batch)
         self.positions.advance(batch.position)
         if tables or behind:
             failpoint("batch_applied")
             self._checkpoint()
 
-    def _apply(self, layout: Layout, batch: Batch) -> None:
-        oid, since = (
-            int(self.positions.flows[layout.name].storage["table"]),
-            self.positions.applied(layout.name),
-        )
+    def _apply(self, name: str, batch: Batch) -> None:
+        layout, flow = self.positions.layouts.get(name), self.positions.flows.get(name)
+        if not (layout and flow and layout.streamed and flow.flowing):
+            return  # a migration was noticed partway through this batch
+        oid, since = int(flow.storage["table"]), self.positions.applied(name)
         try:
             if oid in batch.rows.tables() and (latest := fold(batch.changes(oid, layout, since), layout.key)):
                 apply(self._session.hold(layout), latest, lambda keys: self._source.reader(layout).fetch(keys))
@@ -218,8 +179,7 @@ class Follower:
                 truncate(self._session.hold(layout), batch.truncation.time)
         except LayoutChangedError:
             self._load_layouts()
-            if (migrated := self.positions.layouts.get(layout.name)) and self.positions.flows[layout.name].flowing:
-                self._apply(migrated, batch)
+            self._apply(name, batch)
         except TransientError:
             raise
         except TrueupError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from trueup.days import EVERY_DAY, Days
+from trueup.days import EVERY_DAY, Days, differing
 from trueup.failpoints import failpoint
 from trueup.progress import bar, log
 from trueup.schema.layout import Layout
@@ -72,10 +72,9 @@ def rebuild_expired(session: Session, layout: Layout, scopes: Scopes) -> None:
 
 def reseal(writer: Writer, fresh: FromSource, days: Days) -> None:
     wanted = fresh.stored.checksums(days, fresh.scratch)
-    differing = {day for day, _ in wanted.items() ^ fresh.stored.checksums(days).items()}
-    if differing:
+    if changed := differing(wanted, fresh.stored.checksums(days)):
         fresh.stored.true_up_from(writer.claim, fresh.scratch, days)
-        writer.note_changed(differing)
+        writer.note_changed(changed)
     failpoint("before_reseal")
     writer.close()
     writer.ledger.write(sealing(writer, fresh.stored.summary.table, days, wanted))

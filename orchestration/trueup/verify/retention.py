@@ -1,10 +1,10 @@
 """TTL agreement: a day is whole and equal, or expired and equal to its seal."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import timedelta
 
-from trueup.days import EVERY_DAY, Day, Days, in_order
+from trueup.days import EVERY_DAY, Day, Days, differing, in_order
 from trueup.quoting import ch_text
 from trueup.schema import ddl
 from trueup.schema.layout import GRACE_DAYS, Layout
@@ -25,10 +25,6 @@ def check_retention(session: Session, layout: Layout, days: Days, *, repair: boo
         *_pruned_days(session, layout, days),
         *_expired_days(session, layout, days, repair=repair),
     ]
-
-
-def _differing(one: Mapping[Day, str], other: Mapping[Day, str]) -> set[Day]:
-    return {day for day, _ in one.items() ^ other.items()}
 
 
 def _live_ttls(session: Session, layout: Layout) -> Iterator[Finding]:
@@ -75,7 +71,7 @@ def _pruned_days(session: Session, layout: Layout, days: Days) -> Iterator[Findi
 
     def broken(scope: Days) -> set[Day]:
         found, seals = raw.checksums(scope), Seals(session.ledger, layout.name)
-        return _differing(found, seals.of(layout.raw, scope)) - seals.written_since(layout.raw, scope)
+        return differing(found, seals.of(layout.raw, scope)) - seals.written_since(layout.raw, scope)
 
     days = days.since(first).before(layout.first_unpruned_day())
     if days and (doubtful := broken(days)):
@@ -99,8 +95,8 @@ def _expired_days(session: Session, layout: Layout, days: Days, *, repair: bool)
             table, rebuilt = SummaryTable(raw, summary), fresh.get(summary.name)
             now = table.checksums(rebuilt.days, rebuilt.scratch) if rebuilt else {}
             sealed = Seals(session.ledger, layout.name).of(summary.table, scope)
-            altered = _differing(table.checksums(scope), sealed)
-            stale = {day for day in _differing(now, sealed) if day in at_source}
+            altered = differing(table.checksums(scope), sealed)
+            stale = {day for day in differing(now, sealed) if day in at_source}
             mendable = {day for day in altered - stale if day in at_source}
             for day in in_order(altered):
                 mend = "Run `trueup verify --repair`" if day in mendable else _backfill(layout, day)
