@@ -30,6 +30,9 @@ def test_it_starts_on_demand_listens_on_loopback_and_demands_its_password(make_p
         connection = HTTPConnection("127.0.0.1", service.port)
         connection.request("GET", path)
         assert connection.getresponse().status == 403
+    process.kill()
+    assert project.run("sql", "SELECT 1 + 1").out == "2\n"
+    process = service.process()
     assert "Stopped ClickHouse" in project.run("down").out
     assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     assert "Nothing was running" in project.run("down").out

@@ -3,12 +3,14 @@
 import secrets
 import sys
 from base64 import b64encode
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from filelock import FileLock
 
+from trueup.errors import TransientError
 from trueup.local.processes import LOOPBACK, Service, free_port, write_private
 
 
@@ -36,12 +38,18 @@ def ensure_running(state: Path) -> Endpoint:
         password_file = folder / "password"
         if not password_file.exists():
             write_private(password_file, secrets.token_urlsafe(24))
-        if not engine.process():
-            port = free_port(engine.port)
-            engine.start([sys.executable, "-m", "trueup.local.engine_server", folder, str(port)], port=port)
-        endpoint = Endpoint(LOOPBACK, engine.port, "default", password_file.read_text())
-        engine.wait_until(lambda: _answers(endpoint))
-    return endpoint
+
+        def endpoint() -> Endpoint:
+            return Endpoint(LOOPBACK, engine.port, "default", password_file.read_text())
+
+        if engine.process():
+            with suppress(TransientError):  # it may be in the middle of dying
+                engine.wait_until(lambda: _answers(endpoint()))
+                return endpoint()
+        port = free_port(engine.port)
+        engine.start([sys.executable, "-m", "trueup.local.engine_server", folder, str(port)], port=port)
+        engine.wait_until(lambda: _answers(endpoint()))
+        return endpoint()
 
 
 def _answers(endpoint: Endpoint) -> bool:
