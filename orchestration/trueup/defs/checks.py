@@ -55,6 +55,10 @@ def agreement_keys(layout: Layout) -> list[dg.AssetCheckKey]:
     return [dg.AssetCheckKey(clickhouse_key(layout.name), name) for name in _AGREEMENT]
 
 
+def check_keys(layout: Layout) -> list[dg.AssetCheckKey]:
+    return [dg.AssetCheckKey(clickhouse_key(layout.name), name) for name in (*_AGREEMENT, *_health_checks(layout))]
+
+
 def _health_checks(layout: Layout) -> list[str]:
     return [name for name in _HEALTH if layout.streamed or name != "slot_health"]
 

@@ -8,7 +8,7 @@ import dagster as dg
 
 from trueup.admin import dbt
 from trueup.defs import metadata
-from trueup.defs.graph import Graph, source_key
+from trueup.defs.graph import GROUP, Graph, source_key
 from trueup.defs.manifests import manifest
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
@@ -41,7 +41,7 @@ def _lineage(parsed: dict[str, Any], layout: Layout) -> tuple[list[dg.AssetSpec]
         dg.AssetSpec(
             [slug(layout.source), slug(source["identifier"])],
             description=source["description"],
-            group_name=slug(layout.source),
+            group_name=GROUP,
             kinds={"postgres"},
         )
         for key, source in parsed["sources"].items()
@@ -60,7 +60,7 @@ def _extract(graph: Graph, layout: Layout, inputs: list[dg.AssetSpec], tests: di
         key=key,
         deps=[each.key for each in inputs],
         description=layout.comment or None,
-        group_name=slug(layout.source),
+        group_name=GROUP,
         kinds={"dbt", "postgres"},
         metadata=metadata.column_schema(layout.columns, at_source=True),
         check_specs=[dg.AssetCheckSpec(name, asset=key, blocking=True) for name in tests.values()],

@@ -18,6 +18,7 @@ from trueup.schema.slugs import slug
 from trueup.sync.session import Session
 from trueup.workspace.folder import Workspace
 
+GROUP = "trueup"  # one group, so that the UI shows the whole lineage unfolded
 MIGRATIONS = dg.AssetKey(["trueup", "migrations"])
 RANGE_START = "dagster/asset_partition_range_start"
 RANGE_END = "dagster/asset_partition_range_end"

@@ -11,7 +11,7 @@ from dagster_dbt import DagsterDbtTranslator, DbtCliResource, dbt_assets
 
 from trueup.admin import dbt
 from trueup.admin.dbt_files import SOURCE
-from trueup.defs.graph import Graph
+from trueup.defs.graph import GROUP, Graph
 from trueup.defs.manifests import manifest
 from trueup.errors import TrueupError
 from trueup.schema.slugs import slug
@@ -38,9 +38,8 @@ class _Translator(DagsterDbtTranslator):
         if not node:
             return spec
         is_view = node["config"]["materialized"] == "view"
-        group = "staging" if node["name"].startswith("stg_") else "marts"
         return spec.replace_attributes(
-            group_name=spec.group_name or group, freshness_policy=None if is_view else self._freshness
+            group_name=spec.group_name or GROUP, freshness_policy=None if is_view else self._freshness
         )
 
 
@@ -96,7 +95,7 @@ def _models_below(parsed: Mapping[str, Any], tables: list[str]) -> set[str]:
 
 
 def _broken_project(problem: str) -> dg.AssetsDefinition:
-    @dg.asset(name="dbt_project", group_name="marts", description=f"Mend this, then reload definitions.\n\n{problem}")
+    @dg.asset(name="dbt_project", group_name=GROUP, description=f"Mend this, then reload definitions.\n\n{problem}")
     def broken() -> None:
         raise dg.Failure(problem)
 

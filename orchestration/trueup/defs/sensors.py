@@ -1,22 +1,19 @@
-"""Sensors: follow each source, report what changed, watch health, and alert on failed runs."""
+"""Sensors: follow each source, watch health, and alert on failed runs."""
 
 import json
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
 import dagster as dg
 
-from trueup.days import EVERY_DAY, day_from_text
-from trueup.defs import metadata
 from trueup.defs.checks import health_of, send_alerts
-from trueup.defs.graph import Graph, is_running, reporting_to, source_key
-from trueup.defs.tables import partition_counts, rows_by_day, totals
+from trueup.defs.graph import Graph, is_running, reporting_to
+from trueup.defs.reporting import changes_sensor
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
 from trueup.schema.slugs import slug
-from trueup.store.states import flows, source_state, table_states
+from trueup.store.states import flows, source_state
 from trueup.sync.follower import Follower
 from trueup.sync.probe import pending_work
 from trueup.sync.runs import follow, guard_wal
@@ -29,13 +26,12 @@ IDLE_SECONDS = 60
 LONGEST_RUN_SECONDS = 3600
 _REST_AFTER_FAILURE = 60
 _LOCK_GRACE_SECONDS = 20  # longer than a follower waits before it reconnects
-_MOST_EVENTS_A_TICK = 500
 _REPEAT_HEALTH_SECONDS = 600
 
 
 def all_sensors(graph: Graph) -> list[dg.SensorDefinition]:
     followers = [_follow_sensor(graph, source) for source in graph.workspace.declaration.sources_in_use]
-    return [*followers, _changes_sensor(graph), _health_sensor(graph), _failure_sensor(graph)]
+    return [*followers, changes_sensor(graph), _health_sensor(graph), _failure_sensor(graph)]
 
 
 def _follow_job(graph: Graph, source: str) -> dg.JobDefinition:
@@ -102,52 +98,6 @@ def _fail_if_dead(graph: Graph, context: dg.SensorEvaluationContext, job_name: s
                             context.instance.report_run_failed(run, "Its process no longer follows the source.")
                         return
                     time.sleep(0.5)
-
-
-def _changes_sensor(graph: Graph) -> dg.SensorDefinition:
-    @dg.sensor(name="report_changed_days", minimum_interval_seconds=30, default_status=ON)
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Records a materialization for each day that the ledger says changed, whichever process changed it."""
-        seen: dict[str, int] = json.loads(context.cursor or "{}")
-        events: list[dg.AssetMaterialization | dg.AssetObservation] = []
-        with Session(graph.reloaded()) as session, suppress(TrueupError):  # the health sensor reports outages
-            migrated = session.ledger.layouts()
-            states = table_states(session.ledger) if migrated else {}
-            order = {subject: place for place, subject in enumerate(seen)}
-            # Those reported longest ago go first, so that a busy table cannot use up every tick.
-            for name in sorted(migrated, key=lambda name: order.get(_subject(migrated[name]), -1)):
-                if states[name].loaded and len(events) < _MOST_EVENTS_A_TICK:
-                    events += _materializations(graph, session, migrated[name], seen)
-        return dg.SensorResult(asset_events=events, cursor=json.dumps(seen))
-
-    return sensor
-
-
-def _subject(layout: Layout) -> str:
-    """A new declaration may have new assets, so its days are all reported afresh."""
-    return f"{layout.name} {layout.declared}"
-
-
-def _materializations(
-    graph: Graph, session: Session, layout: Layout, seen: dict[str, int]
-) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
-    subject = _subject(layout)
-    changed = [fact for fact in session.ledger.read("day", layout.name) if fact.stamp > seen.get(subject, 0)]
-    if subject in seen and not changed:
-        return
-    partitions = {graph.partition_of(day_from_text(fact.item)) for fact in changed}
-    for key, counts in rows_by_day(session, layout).items():
-        if not layout.time:
-            yield dg.AssetMaterialization(key, metadata=totals(counts))
-            continue
-        by_partition, overall = partition_counts(graph, counts), totals(counts)
-        for partition in sorted(partitions) if subject in seen else graph.partitions.get_partition_keys():
-            own = {metadata.PARTITION_ROW_COUNT: by_partition[partition]}
-            yield dg.AssetMaterialization(key, partition=partition, metadata=overall | own)
-    if not layout.extract:
-        estimate = session.source(layout.source).reader(layout).expected_rows(EVERY_DAY)
-        yield dg.AssetObservation(source_key(layout), "Postgres's estimate", {metadata.ROW_COUNT: estimate})
-    seen[subject] = max([seen.pop(subject, 0), *(fact.stamp for fact in changed)])
 
 
 def _health_sensor(graph: Graph) -> dg.SensorDefinition:

@@ -8,7 +8,7 @@ import dagster as dg
 
 from trueup.days import EVERY_DAY, Day, Days
 from trueup.defs import metadata
-from trueup.defs.graph import MIGRATIONS, Graph, clickhouse_key, source_key
+from trueup.defs.graph import GROUP, MIGRATIONS, Graph, clickhouse_key, source_key
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql, summaries
@@ -24,7 +24,7 @@ from trueup.verify.table import backfill
 
 
 def migrations_asset(graph: Graph) -> dg.AssetsDefinition:
-    @dg.asset(key=MIGRATIONS, group_name="clickhouse", kinds={"clickhouse"})
+    @dg.asset(key=MIGRATIONS, group_name=GROUP, kinds={"clickhouse"})
     def migrations(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         """The files in ch_ddl/. Materializing applies those that are new."""
         with graph.session(context.log) as session:
@@ -42,7 +42,7 @@ def source_assets(graph: Graph) -> list[dg.AssetSpec]:
         dg.AssetSpec(
             key,
             description=layout.comment or f"{layout.relation} in Postgres.",
-            group_name=slug(layout.source),
+            group_name=GROUP,
             kinds={"postgres"},
             metadata=metadata.column_schema(layout.columns, at_source=True),
         )
@@ -57,7 +57,7 @@ def shown_summaries(layout: Layout) -> list[Summary]:
 
 def _specs(graph: Graph, layout: Layout) -> list[dg.AssetSpec]:
     shared: dict[str, Any] = {
-        "group_name": "clickhouse",
+        "group_name": GROUP,
         "kinds": {"clickhouse"},
         "partitions_def": graph.partitions if layout.time else None,
         "skippable": True,

@@ -5,8 +5,8 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ import chdb
 
 from trueup.quoting import ch_name, ch_text
 
-_SESSION_SECONDS = 600
+_IDLE_SECONDS = 600
+_LEAVES_NO_TRACE = re.compile(rb"\s*(SELECT|INSERT|EXPLAIN)\b", re.I)
 _INSERT_WITH_DATA = re.compile(rb"\s*(INSERT\s+INTO\s.{1,262144}?)\sFORMAT\s+(\w+)[ \t]*\r?\n", re.I | re.S)
 _NOT_SETTINGS = frozenset({
     "buffer_size", "client_protocol_version", "compress", "database", "decompress", "default_format",
@@ -37,7 +38,7 @@ class Engine:
         shutil.rmtree(self._uploads, ignore_errors=True)
         self._uploads.mkdir()
         self._first = chdb.connect(self._address)  # the engine runs while any connection is open
-        self._sessions: dict[str, tuple[Any, float]] = {}
+        self._idle: dict[Hashable, tuple[Any, float]] = {}
         self._lock = threading.Lock()
 
     def run(self, request: bytes, parameters: Mapping[str, str], tables: Mapping[str, memoryview]) -> Answer:
@@ -49,13 +50,16 @@ class Engine:
             for name, value in parameters.items()
             if name not in _NOT_SETTINGS and name not in described and not name.startswith("param_")
         }
-        with self._connection(parameters.get("session_id")) as connection, ExitStack() as undo:
-            if parameters.get("database"):
-                connection.query(f"USE {ch_name(parameters['database'])}")
-            if settings:
-                connection.query("SET " + ", ".join(f"{ch_name(k)} = {ch_text(v)}" for k, v in settings.items()))
-                if "session_id" in parameters:
-                    undo.callback(connection.query, "SET " + ", ".join(f"{ch_name(k)} = DEFAULT" for k in settings))
+        prepare = [f"USE {ch_name(parameters['database'])}"] if parameters.get("database") else []
+        prepare += [_set({name: ch_text(value) for name, value in settings.items()})] if settings else []
+        session = parameters.get("session_id")
+        # A statement that leaves no trace on its connection can share one with others that have its settings.
+        key = session or (tuple(prepare) if _LEAVES_NO_TRACE.match(request) and b";" not in request else None)
+        with self._connection(key) as (connection, is_new), ExitStack() as undo:
+            for statement in prepare if is_new or session else ():
+                connection.query(statement)
+            if session and settings:
+                undo.callback(connection.query, _set(dict.fromkeys(settings, "DEFAULT")))
             for name, data in tables.items():
                 file = undo.enter_context(tempfile.NamedTemporaryFile(dir=self._uploads, buffering=0))
                 file.write(data)
@@ -79,19 +83,25 @@ class Engine:
             return Answer(result.bytes(), summary)
 
     @contextmanager
-    def _connection(self, session_id: str | None) -> Iterator[Any]:
-        if session_id is None:
-            with closing(chdb.connect(self._address)) as connection:
-                yield connection
-            return
+    def _connection(self, key: Hashable) -> Iterator[tuple[Any, bool]]:
+        """The idle connection kept under `key`, or else a new one. With no key, it is closed afterwards."""
         with self._lock:
-            for name, (idle, since) in list(self._sessions.items()):
-                if time.monotonic() - since > _SESSION_SECONDS:
-                    del self._sessions[name]
+            for name, (idle, since) in list(self._idle.items()):
+                if time.monotonic() - since > _IDLE_SECONDS:
+                    del self._idle[name]
                     idle.close()
-            connection, _ = self._sessions.pop(session_id, None) or (chdb.connect(self._address), 0)
+            kept = self._idle.pop(key, None)
+        connection, keep = kept[0] if kept else chdb.connect(self._address), isinstance(key, str)
         try:
-            yield connection
+            yield connection, not kept
+            keep = key is not None  # after an error only a session's is kept, as its settings may be half set
         finally:
             with self._lock:
-                self._sessions[session_id] = (connection, time.monotonic())
+                if keep and key not in self._idle:
+                    self._idle[key] = (connection, time.monotonic())
+                else:
+                    connection.close()
+
+
+def _set(settings: Mapping[str, str]) -> str:
+    return "SET " + ", ".join(f"{ch_name(name)} = {value}" for name, value in settings.items())

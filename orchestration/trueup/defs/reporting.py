@@ -1,0 +1,82 @@
+"""Shows in the UI what the stream changed, whichever process applied it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+import dagster as dg
+
+from trueup.days import EVERY_DAY, day_from_text
+from trueup.defs import metadata
+from trueup.defs.checks import check_keys
+from trueup.defs.graph import MIGRATIONS, Graph, source_key
+from trueup.defs.tables import partition_counts, rows_by_day, totals
+from trueup.errors import TrueupError
+from trueup.schema.layout import Layout
+from trueup.store.states import table_states
+from trueup.sync.session import Session
+
+_MOST_EVENTS_A_TICK = 500
+
+
+def changes_sensor(graph: Graph) -> dg.SensorDefinition:
+    @dg.sensor(name="report_changed_days", minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Records a materialization for each day that the ledger says changed, whichever process changed it."""
+        seen: dict[str, int] = json.loads(context.cursor or "{}")
+        events: list[dg.AssetMaterialization | dg.AssetObservation] = []
+        with Session(graph.reloaded()) as session, suppress(TrueupError):  # the health sensor reports outages
+            migrated = session.ledger.layouts()
+            states = table_states(session.ledger) if migrated else {}
+            applied = len(session.ledger.read("migration")) if migrated else 0
+            if applied != seen.get("migrations", 0):
+                seen["migrations"] = applied
+                events.append(dg.AssetMaterialization(MIGRATIONS, metadata={"applied in all": applied}))
+            order = {subject: place for place, subject in enumerate(seen)}
+            # Those reported longest ago go first, so that a busy table cannot use up every tick.
+            for name in sorted(migrated, key=lambda name: order.get(_subject(migrated[name]), -1)):
+                if states[name].loaded and len(events) < _MOST_EVENTS_A_TICK:
+                    events += _materializations(graph, session, migrated[name], seen)
+        return dg.SensorResult(
+            asset_events=[*events, *_standing_results(graph, context.instance)], cursor=json.dumps(seen)
+        )
+
+    return sensor
+
+
+def _subject(layout: Layout) -> str:
+    """A new declaration may have new assets, so its days are all reported afresh."""
+    return f"{layout.name} {layout.declared}"
+
+
+def _materializations(
+    graph: Graph, session: Session, layout: Layout, seen: dict[str, int]
+) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
+    subject = _subject(layout)
+    changed = [fact for fact in session.ledger.read("day", layout.name) if fact.stamp > seen.get(subject, 0)]
+    if subject in seen and not changed:
+        return
+    partitions = {graph.partition_of(day_from_text(fact.item)) for fact in changed}
+    for key, counts in rows_by_day(session, layout).items():
+        if not layout.time:
+            yield dg.AssetMaterialization(key, metadata=totals(counts))
+            continue
+        by_partition, overall = partition_counts(graph, counts), totals(counts)
+        for partition in sorted(partitions) if subject in seen else graph.partitions.get_partition_keys():
+            own = {metadata.PARTITION_ROW_COUNT: by_partition[partition]}
+            yield dg.AssetMaterialization(key, partition=partition, metadata=overall | own)
+    if not layout.extract:
+        estimate = session.source(layout.source).reader(layout).expected_rows(EVERY_DAY)
+        yield dg.AssetObservation(source_key(layout), "Postgres's estimate", {metadata.ROW_COUNT: estimate})
+    seen[subject] = max([seen.pop(subject, 0), *(fact.stamp for fact in changed)])
+
+
+def _standing_results(graph: Graph, instance: dg.DagsterInstance) -> list[dg.AssetCheckEvaluation]:
+    """The graph hides a run's check result once the asset is materialized again, which here is within seconds.
+
+    It keeps showing one that belongs to no run, so each is stated once more that way.
+    """
+    keys = [key for layout in graph.layouts for key in check_keys(layout)]
+    latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys).values()
+    results = [record.evaluation for record in latest if record.run_id and record.evaluation]
+    return [result._replace(target_materialization_data=None) for result in results]
