@@ -196,6 +196,13 @@ def test_a_failed_agreement_check_alerts_and_blocks_dbt_in_later_runs_too(projec
     [found] = [e.metadata["found"].records for e in evaluations if e.check_name == "source_agreement" and not e.passed]
     assert found[0].data["where"] == "columns attempts; for example id=1"
     assert len(received) == 3
+    restated = tick(definitions, "report_changed_days", instance).asset_events
+    assert failed(each for each in restated if isinstance(each, dg.AssetCheckEvaluation)) == failed(evaluations)
+    assert (
+        definitions.resolve_assets_def("mart_events_daily")
+        .specs_by_key[dg.AssetKey("mart_events_daily")]
+        .freshness_policy
+    )
 
     def built():
         result = run_job(definitions, "dbt", instance)

@@ -79,4 +79,9 @@ def _standing_results(graph: Graph, instance: dg.DagsterInstance) -> list[dg.Ass
     keys = [key for layout in graph.layouts for key in check_keys(layout)]
     latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys).values()
     results = [record.evaluation for record in latest if record.run_id and record.evaluation]
-    return [result._replace(target_materialization_data=None) for result in results]
+    return [
+        dg.AssetCheckEvaluation(
+            each.asset_key, each.check_name, each.passed, each.metadata, None, each.severity, each.description
+        )
+        for each in results
+    ]
