@@ -291,6 +291,7 @@ def test_the_commands(project):
         (["--metric", "count", "--by", "status, 1"], "has no column"),
         (["--metric", "count", "--tenant", "1 OR 1=1"], "is not a value of 'team'"),
         (["--metric", "count", "--since", "01/02/2026"], "is not a time"),
+        (["--metric", "count", "--where", " " * 500_000 + "a" + " " * 500_000 + "b"], "is not a filter"),
         (["--metric", "count", "--timezone", "Mars"], "IANA"),
         (["--metric", "count", "--every", "minute", "--since", "2001-01-01"], "more than 100,000 rows"),
     ]:

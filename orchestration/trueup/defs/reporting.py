@@ -78,10 +78,11 @@ def _standing_results(graph: Graph, instance: dg.DagsterInstance) -> list[dg.Ass
     """
     keys = [key for layout in graph.layouts for key in check_keys(layout)]
     latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys).values()
-    results = [record.evaluation for record in latest if record.run_id and record.evaluation]
+    results = [record.evaluation for record in latest if record.run_id]
     return [
         dg.AssetCheckEvaluation(
             each.asset_key, each.check_name, each.passed, each.metadata, None, each.severity, each.description
         )
         for each in results
+        if isinstance(each, dg.AssetCheckEvaluation)  # one that is still running has only a plan
     ]

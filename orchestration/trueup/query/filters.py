@@ -17,11 +17,11 @@ from trueup.workspace.declaration import suggestion
 Operator = Literal["=", "!=", "<", "<=", ">", ">=", "in", "not in", "contains", "is null", "is not null"]
 
 _TYPED = re.compile(
-    r"""\s*(?: "(?P<quoted>(?:[^"]|"")+)" | (?P<bare>[^=!<>~]+?) )
-        (?: \s*(?P<sign>!=|<=|>=|[=<>~]) (?P<value>.*)
-          | \s+(?P<null>is\s+(?:not\s+)?null)\s*
-          | \s+(?P<word>not\s+in|in|contains)\s(?P<values>.*) )""",
-    re.I | re.S | re.X,
+    r"""\s*+(?: "(?P<quoted>(?:[^"]|""){1,200})" | (?P<bare>[^=!<>~]{1,200}?) )
+        (?: \s*+(?P<sign>!=|<=|>=|[=<>~]) (?P<value>.*)
+          | \s++(?P<null>is\s++(?:not\s++)?null)\s*+
+          | \s++(?P<word>not\s++in|in|contains)\s(?P<values>.*) )""",
+    re.I | re.S | re.X | re.ASCII,
 )
 _TRUTHS = {"true": "true", "t": "true", "1": "true", "false": "false", "f": "false", "0": "false"}
 
@@ -37,7 +37,7 @@ class Filter:
 
 def parse_filter(text: str) -> Filter:
     """Everything after the operator is the value, as it is typed. It has no quoting to get wrong."""
-    match = _TYPED.fullmatch(text) if len(text) < 1 << 20 else None
+    match = _TYPED.fullmatch(text)
     if not match:
         raise TrueupError(
             f"{text[:80]!r} is not a filter. Write COL=VALUE, or use != < <= > >= or ~ (contains), "

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-_AGGREGATE = r"""\s*([\w.]+)\s*(?:\(\s*("(?:[^"]|"")+"|`[^`]+`|[^()"`]*?)\s*\))?\s*"""
+_AGGREGATE = r"""\s*+([\w.]++)\s*+(?:\(\s*+("(?:[^"]|"")+"|`[^`]+`|[^()"`]*?)\s*+\))?\s*+"""
 _METRIC = re.compile(f"{_AGGREGATE}(?:/{_AGGREGATE})?")
 SUMMABLE = ("count", "sum", "avg", "count_distinct")
 _LONGEST = 400
