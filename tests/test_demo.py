@@ -89,7 +89,8 @@ def test_an_old_row_changes_its_mart_by_itself_and_every_mart_equals_postgres(de
 
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
 def test_a_backfill_from_the_dagster_ui_and_a_mart_in_dbt_docs(demo):
-    demo.ch("ALTER TABLE webhook_events_raw DELETE WHERE id = 1000")
+    # About a week old: the dialog's "All" means the last 90 days.
+    demo.ch("ALTER TABLE webhook_events_raw DELETE WHERE id = 600000")
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser:
         page = browser.new_page(viewport={"width": 1500, "height": 950})
@@ -103,7 +104,7 @@ def test_a_backfill_from_the_dagster_ui_and_a_mart_in_dbt_docs(demo):
         [run] = wait_for(lambda: graphql(demo, runs)["runsOrError"]["results"], "the backfill to start")
         page.goto(f"{demo.pages['Dagster']}/runs/{run['id']}")
         expect(page.get_by_text("Success", exact=True).first).to_be_visible(timeout=300_000)
-        assert demo.ch("SELECT count() FROM webhook_events WHERE id = 1000") == [(1,)]
+        assert demo.ch("SELECT count() FROM webhook_events WHERE id = 600000") == [(1,)]
 
         page.goto(f"{demo.pages['dbt docs']}/#!/model/model.analytics.mart_webhook_latency_daily")
         expect(page.get_by_text("one row for each day and team").first).to_be_visible(timeout=60_000)
