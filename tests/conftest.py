@@ -4,7 +4,7 @@ import shutil
 import clickhouse_connect
 import pytest
 
-pytest.register_assert_rewrite("harness", "events")
+pytest.register_assert_rewrite("harness", "events", "debezium")
 
 from harness import Project, connect
 from trueup.admin.services import down

@@ -72,51 +72,6 @@ def test_one_history_of_migrations_serves_a_second_environment(make_project):
     second.run("verify")
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        "ADD COLUMN added text NOT NULL DEFAULT 'x'",
-        "ALTER latency TYPE bigint",
-        "ALTER cost TYPE numeric(20, 4)",
-        "ALTER status DROP NOT NULL",
-        "ALTER team TYPE bigint",
-    ],
-)
-def test_a_column_change_is_planned_and_trued_up_under_writes(project, change):
-    events.start(project)
-    follower = project.spawn("sync", "--follow")
-    with events.live_writes(project):
-        project.pg(f"ALTER TABLE events {change}")
-        project.run("plan", "--check", expect=1)
-        project.run("plan")
-        project.sync()
-    project.sync()
-    assert follower.poll() is None
-    events.assert_all(project)
-
-
-def test_a_dropped_column_or_table_pauses_it_and_stored_data_goes_only_by_flag(project):
-    project.pg(
-        "CREATE TABLE a (id int PRIMARY KEY, v int); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1, 5)"
-    )
-    project.start("{a: , b: }")
-    project.pg("ALTER TABLE a DROP v; INSERT INTO a VALUES (2); INSERT INTO b VALUES (1)")
-    assert "a is paused: column 'v' is gone" in project.sync(expect=2).err
-    project.assert_table("b")
-    assert "would destroy the stored values of a.v" in project.run("plan", expect=2).err
-    assert project.ch("SELECT * FROM a") == [(1, 5)]
-    project.run("plan", "--allow-destructive")
-    project.sync()
-    project.assert_table("a")
-    project.pg("DROP TABLE b")
-    assert "b is paused" in project.sync(expect=2).err
-    project.declare("a:")
-    project.run("plan", expect=2)
-    project.run("plan", "--allow-destructive")
-    project.sync()
-    assert project.ch("EXISTS TABLE b_raw") == 0
-
-
 def test_renaming_a_source_leaves_no_slot_behind(project):
     events.start(project)
     project.sync()

@@ -9,6 +9,7 @@ from trueup.errors import TrueupError
 from trueup.quoting import pg_name
 from trueup.schema.layout import Layout
 from trueup.schema.record import current_record
+from trueup.sources.debezium import open_log
 from trueup.sources.postgres import catalog, safety
 from trueup.sources.postgres.catalog import Relation
 from trueup.sources.postgres.preflight import Check, check, streaming_checks, version_check
@@ -17,6 +18,7 @@ from trueup.store.states import SourceState, source_state
 from trueup.sync.attachment import foreign_slot
 from trueup.sync.migrate import pending
 from trueup.sync.session import Session
+from trueup.verify.drift import drift_of
 from trueup.verify.rotation import CHEAP_SCAN_ROWS, UNINDEXED_HOURS
 from trueup.workspace.declaration import Table
 
@@ -35,8 +37,9 @@ def doctor(session: Session) -> Iterator[tuple[str, Check]]:
     except TrueupError as error:
         planned = {}
         yield "workspace", Check("plan", str(error), advisory=True)
-    for name in session.workspace.declaration.sources:
-        for found in _guarded("connection", partial(_source, session, name, planned, with_ledger=reachable)):
+    for name, declared in session.workspace.declaration.sources.items():
+        checks = partial(_source, with_ledger=reachable) if declared.type == "postgres" else _relayed
+        for found in _guarded("connection", partial(checks, session, name, planned)):
             yield name, found
 
 
@@ -77,6 +80,33 @@ def _source(session: Session, name: str, planned: dict[str, Layout], *, with_led
             yield from _replication(source, state, knows_ledger=with_ledger)
         for table, declared in tables.items():
             yield from _guarded(f"table {table}", partial(_table, source, table, declared, planned.get(table)))
+
+
+def _relayed(session: Session, name: str, planned: dict[str, Layout]) -> Iterator[Check]:
+    """A source that is Debezium or Airbyte."""
+    workspace, declared = session.workspace, session.workspace.source(name)
+    tables = {table: each.relation or "" for table, each in workspace.declaration.tables.items() if each.source == name}
+    if declared.type == "airbyte":
+        from trueup.sources.airbyte.jobs import Jobs
+
+        with closing(Jobs(workspace, name, declared, session.stop)) as jobs:
+            jobs.check()
+    else:
+        with closing(open_log(workspace, name)) as log:
+            for table, relation in tables.items():
+                problem = f"No topic's name ends in .{relation}. If Debezium has sent rows, set the source's `topics`."
+                yield check(f"messages of {table}", log.extents(relation), problem, advisory=True)
+    yield Check("connection", None)
+    problem = "Without `url`, `verify` cannot compare the tables with Postgres, and nothing can be backfilled from it."
+    yield check("Postgres behind it", declared.url and session.source(name), problem, advisory=True)
+    for table in tables.keys() & planned.keys():
+        drifts = drift_of(session, planned[table])
+        yield check(
+            f"table {table}",
+            not drifts,
+            "; ".join(each.change for each in drifts),
+            advisory=not any(each.stops for each in drifts),
+        )
 
 
 def _replication(source: PostgresSource, state: SourceState, *, knows_ledger: bool) -> Iterator[Check]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from trueup.admin import dbt
 from trueup.sources.postgres.catalog import Relation
-from trueup.workspace.declaration import suggestion
 from trueup.workspace.folder import Workspace
+from trueup.workspace.sections import suggestion
 
 
 @dataclass(frozen=True)

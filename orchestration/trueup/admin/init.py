@@ -10,16 +10,15 @@ import yaml
 from dotenv import set_key
 
 from trueup.admin import dbt_files
-from trueup.admin.resolve import is_reserved
 from trueup.errors import TrueupError
 from trueup.schema.types import TIMES
 from trueup.sources.postgres import catalog, safety
 from trueup.sources.postgres.catalog import Relation
 from trueup.sources.postgres.connection import Connection
 from trueup.sources.postgres.preflight import streaming_checks, version_check
-from trueup.workspace.declaration import suggestion
 from trueup.workspace.folder import FILE_NAME
-from trueup.workspace.scalars import RESERVED_PREFIX
+from trueup.workspace.scalars import RESERVED_PREFIX, is_reserved
+from trueup.workspace.sections import suggestion
 
 URL_VARIABLE = "APP_DATABASE_URL"
 IGNORED = (

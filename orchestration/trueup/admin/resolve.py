@@ -1,26 +1,30 @@
 """Joins one table's declaration with the source's catalog, or says which line is at fault."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
 from trueup.schema.types import INTEGERS, NUMBERS, TIMES, Column
 from trueup.sources.postgres.catalog import Relation
+from trueup.sources.postgres.safety import renames as renames_in
 from trueup.sources.postgres.safety import why_not_streamable
-from trueup.workspace.declaration import Partitioning, suggestion
+from trueup.workspace.declaration import Partitioning
 from trueup.workspace.folder import Workspace
 from trueup.workspace.metrics import parse_metric
-from trueup.workspace.scalars import RESERVED_PREFIX
-
-
-def is_reserved(column: str) -> bool:
-    return column in ("_sign", "_version") or column.startswith(RESERVED_PREFIX)
+from trueup.workspace.scalars import is_reserved
+from trueup.workspace.sections import suggestion
 
 
 class Resolver:
-    def __init__(self, workspace: Workspace, name: str, relation: Relation, previous: Layout | None) -> None:
+    def __init__(
+        self, workspace: Workspace, name: str, relation: Relation, previous: Layout | None, renames: Mapping[str, str]
+    ) -> None:
+        """`renames` are new names by old ones, beyond those that the catalog shows."""
         self._file, self._name, self._relation, self._previous = workspace.file, name, relation, previous
         self._table = workspace.declaration.tables[name]
+        self._source = workspace.source(self._table.source)
+        self._capture = "snapshot" if self._source.type == "airbyte" else self._table.captured_by
+        self._renames = {**renames_in(relation, previous), **renames} if previous else {}
         self._columns: dict[str, Column] = {}
 
     def error(self, message: str, *path: str) -> TrueupError:
@@ -45,9 +49,10 @@ class Resolver:
         return Layout(
             name=self._name,
             source=table.source,
+            source_type=self._source.type,
             relation=relation.name,
             extract=table.extract,
-            capture=table.captured_by,
+            capture=self._capture,
             cursor=table.cursor,
             columns=tuple(self._columns.values()),
             key=key,
@@ -60,6 +65,7 @@ class Resolver:
             source_retention_days=table.source_retention_days,
             lookups=table.lookups,
             rollups=table.rollups,
+            has_sealed=bool(table.retention_days),
             comment=relation.comment,
             declared=table.fingerprint,
         )
@@ -73,7 +79,7 @@ class Resolver:
         ):
             for name in names:
                 if name not in available:
-                    raise self.error(f"the source has no column {name!r}. {suggestion(name, list(available))}", key)
+                    raise self.error(self._no_column(name, list(available)), key)
         for name, override in table.types.items():
             try:
                 available[name] = available[name].overridden(override)
@@ -91,13 +97,24 @@ class Resolver:
 
     def _encoded(self, column: Column, few_values: set[str]) -> Column:
         """An encoding is chosen once. Statistics differ between environments and over time."""
-        few = column.name in few_values and column.name not in (self._table.key or self._relation.key)
-        if self._previous and column.name in self._previous.names:
-            few = self._previous.column(column.name).few_values
-        # Postgres cannot say that a query's column is NOT NULL, so the declared key is taken at its word.
-        nullable = column.nullable and not (self._table.extract and column.name in (self._table.key or ()))
+        table, previous = self._table, self._previous
+        key = self._relation.key if table.key is None else table.key
+        few, nullable = column.name in few_values and column.name not in key, column.nullable
+        formerly, default = tuple[str, ...](), None
+        was = next((old for old, new in self._renames.items() if new == column.name), column.name)
+        if previous and was in previous.names:
+            earlier = previous.column(was)
+            few, default = earlier.few_values, earlier.default if earlier.kind == column.kind else None
+            formerly = earlier.formerly + (was,) * (was != column.name)
+            nullable |= earlier.nullable and column.name not in key  # rows that the source lacks may hold NULL
+        elif previous and (table.source_retention_days or not self._source.url) and self._source.type != "airbyte":
+            default = column.default  # there are stored rows that nothing can be asked about
+            nullable |= default is None
+        # Only a Postgres table can say that a column is NOT NULL. Elsewhere the key is taken at its word.
+        nullable &= not ((table.extract or self._source.type != "postgres") and column.name in key)
+        few &= column.kind == "text" and not column.array
         return column.model_copy(
-            update={"few_values": few and column.kind == "text" and not column.array, "nullable": nullable}
+            update={"few_values": few, "nullable": nullable, "formerly": formerly, "default": default}
         )
 
     def _stored(self, name: str, *path: str) -> Column:
@@ -105,7 +122,12 @@ class Resolver:
             return self._columns[name]
         if self._relation.attribute(name):
             raise self.error(f"column {name!r} is needed here, so it cannot be left out", *path)
-        raise self.error(f"the source has no column {name!r}. {suggestion(name, list(self._columns))}", *path)
+        raise self.error(self._no_column(name, list(self._columns)), *path)
+
+    def _no_column(self, name: str, choices: list[str]) -> str:
+        if name in self._renames:
+            return f"column {name!r} was renamed to {self._renames[name]!r}. Write that here"
+        return f"the source has no column {name!r}. {suggestion(name, choices)}"
 
     def _scalars(self, names: Iterable[str], *path: str) -> list[Column]:
         columns = [self._stored(name, *path) for name in names]
@@ -119,7 +141,12 @@ class Resolver:
         self._scalars(key, "key")
         if table.captured_by == "cursor" and not key:
             raise self.error("`capture: cursor` needs a key. Add `key: [...]`", "cursor")
-        if table.captured_by == "cdc" and (why := why_not_streamable(self._relation, key, server_version)):
+        if self._source.type == "debezium":
+            identity = self._relation.leaves[0].identity if self._relation.leaves else None
+            if not key or not set(key) <= set(identity or key):
+                needed = f"among the columns that a delete carries ({', '.join(identity)})" if identity else "declared"
+                raise self.error(f"{self._relation.name} needs a key, {needed}. Set `key: [...]`", "key")
+        elif self._capture == "cdc" and (why := why_not_streamable(self._relation, key, server_version)):
             raise self.error(
                 f"{self._relation.name} cannot be streamed, because {why}. Mend that, or add `capture: snapshot`",
                 "key",

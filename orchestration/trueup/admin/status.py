@@ -8,7 +8,7 @@ from trueup.days import EVERY_DAY
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
 from trueup.store.raw import RawTable
-from trueup.store.rejected import read_rejected
+from trueup.store.rejected import all_rejected
 from trueup.store.states import Flow, TableState, flows, table_states
 from trueup.sync.session import Session
 from trueup.sync.watch import why_outdated
@@ -73,13 +73,15 @@ def _from_ledger(session: Session, layouts: list[Layout], tables: dict[str, Tabl
         entry.state, entry.reason = _state(layout, state, flowing.get(layout.name, Flow()))
         days = EVERY_DAY.since(layout.first_live_day())
         entry.rows = sum(RawTable(session.ledger.clickhouse, layout).rows_by_day(days).values())
-        entry.rejected_rows = len(read_rejected(session.ledger, layout.name))
+        entry.rejected_rows = len(all_rejected(session.ledger, layout))
         if verdict := judged.get(layout.name):
             entry.verdict = "disagrees" if verdict.faults else "agrees"
             entry.verified_at = datetime.fromtimestamp(verdict.at, UTC).isoformat(timespec="seconds")
 
 
 def _state(layout: Layout, state: TableState, flow: Flow) -> tuple[str, str | None]:
+    if state.migrating and flow.state != "paused":
+        return "migrating", None
     if not flow.flowing:
         return flow.state, flow.reason or None
     if reason := "it was rewritten" if flow.rewritten_at else why_outdated(layout, state, flow):

@@ -41,6 +41,7 @@ def sync(follow: Annotated[bool, typer.Option("--follow", help="Go on until inte
 
 def _summarize(session: "Session") -> None:
     from trueup.store.states import flows
+    from trueup.verify.drift import drift_of
     from trueup.verify.table import rejected_findings
 
     layouts, flowing = session.layouts(), flows(session.ledger)
@@ -49,9 +50,12 @@ def _summarize(session: "Session") -> None:
     rejected = [finding for layout in layouts for finding in rejected_findings(session, layout)]
     for finding in rejected:
         log.warning("%s: %s", finding.subject, finding.problem)
+    for layout in (each for each in layouts if flowing[each.name].flowing):
+        for drift in drift_of(session, layout):
+            log.warning("%s: %s", layout.name, drift.change)
     if paused := [layout.name for layout in layouts if flowing[layout.name].state == "paused"]:
         raise TrueupError("\n".join(f"{name} is paused: {flowing[name].reason}" for name in paused))
-    say(f"{counted(len(layouts), 'table')} up to date{', but for the rows set aside' * bool(rejected)}.")
+    say(f"{counted(len(layouts), 'table')} up to date{', but for what is set aside' * bool(rejected)}.")
     raise typer.Exit(1 if rejected else 0)
 
 
@@ -67,21 +71,26 @@ def verify(
     repair: Annotated[bool, typer.Option("--repair", help="Insert the difference.")] = False,
     since: Annotated[date | None, typer.Option(parser=_day, metavar="DAY", help="The first UTC day.")] = None,
     until: Annotated[date | None, typer.Option(parser=_day, metavar="DAY", help="The last UTC day.")] = None,
+    dismiss: Annotated[
+        bool, typer.Option("--dismiss", help="First forget what is set aside of Debezium's messages.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare source, raw tables and rollups: every column of every row."""
     from trueup.days import EVERY_DAY, Days
     from trueup.sync.routine import for_each_table
+    from trueup.verify import table
     from trueup.verify.alerts import alert
-    from trueup.verify.table import verify
 
     if since and until and since > until:
         raise TrueupError(f"--since {since} is after --until {until}. Swap them.")
     reports: list[Report] = []
 
     def verify_one(session: "Session", layout: "Layout") -> None:
+        if dismiss and layout.source_type == "debezium":
+            log.info("%s: dismissed %d", layout.name, table.dismiss(session, layout, rows=not session.can_read(layout)))
         days = Days.between(since, until) if layout.time else EVERY_DAY
-        reports.append(report := verify(session, layout, days, repair=repair, reseal=bool(since or until)))
+        reports.append(report := table.verify(session, layout, days, repair=repair, reseal=bool(since or until)))
         alert(session, layout.name, "verify", list(map(str, report.unmended)))
         if not as_json:
             _say_report(report)
@@ -98,7 +107,7 @@ def _say_report(report: "Report") -> None:
     verdict = "DISAGREES" if report.unmended else "mended" if report.findings else "agrees"
     days = f" on {counted(report.days, 'day')}" if report.days else ""
     in_flight = f", {report.in_flight:,} in flight" if report.in_flight else ""
-    say(f"{report.table}: {verdict} ({counted(report.rows, 'row')}{days}{in_flight})")
+    say(f"{report.table}: {verdict} ({report.note or counted(report.rows, 'row') + days + in_flight})")
     for finding in report.findings:
         say(f"  {finding}")
 

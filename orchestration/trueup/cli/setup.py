@@ -59,16 +59,21 @@ def plan(
     allow_destructive: Annotated[
         bool, typer.Option("--allow-destructive", help="Allow migrations that destroy stored data.")
     ] = False,
+    rename: Annotated[
+        list[str] | None, typer.Option(metavar="TABLE.OLD=NEW", help="A renamed column, where the source cannot tell.")
+    ] = None,
 ) -> None:
     """Compare trueup.yaml, the source and ch_ddl/, and write the next migrations."""
     from trueup.admin.plan import make_plan
     from trueup.workspace.folder import Workspace
 
     workspace = Workspace.find()
-    planned = make_plan(workspace)
+    planned = make_plan(workspace, rename or [])
     if not planned.files:
         say("No changes: ch_ddl/ is up to date.")
         return
+    for change in planned.changes:
+        say(change)
     if planned.losses and not (check or allow_destructive):
         raise TrueupError(
             f"This change would destroy {', and '.join(planned.losses)}. Nothing was written. "

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from trueup.defs import automation, checks, extracts, marts, sensors, tables
+from trueup.defs import airbyte, automation, checks, extracts, marts, sensors, tables
 from trueup.defs.graph import Graph
 
 
@@ -16,6 +16,7 @@ def build_definitions(root: Path) -> dg.Definitions:
             tables.migrations_asset(graph),
             *tables.source_assets(graph),
             *extracts.extract_assets(graph),
+            *(airbyte.airbyte_asset(graph, source) for source in airbyte.airbyte_sources(graph)),
             *(tables.table_assets(graph, layout) for layout in graph.layouts),
             *models,
         ],

@@ -6,10 +6,12 @@ from typing import Any
 
 import dagster as dg
 
+from trueup.defs.airbyte import airbyte_key, airbyte_sources
 from trueup.defs.checks import agreement_keys
 from trueup.defs.graph import Graph, is_running, source_key
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
+from trueup.schema.slugs import slug
 from trueup.store.states import table_states
 from trueup.sync.routine import for_each_table, seal_due, take_snapshot
 from trueup.sync.session import Session
@@ -25,8 +27,10 @@ def all_schedules(graph: Graph, models: Sequence[dg.AssetsDefinition]) -> list[d
         found.append(_verify_schedule(graph, crons.verify or DEFAULT_SCHEDULE))
     if any(each.retention_days or each.source_retention_days for each in graph.layouts):
         found.append(_schedule(_each_table(graph, "seal", seal_due, lambda _: True), _SEAL_SCHEDULE))
-    if not all(each.streamed for each in graph.layouts):
-        job = _each_table(graph, "snapshot", take_snapshot, lambda layout: not layout.streamed)
+    if any(map(_takes_snapshots, graph.layouts)):
+        found.append(_schedule(_each_table(graph, "snapshot", take_snapshot, _takes_snapshots), crons.snapshot))
+    for source in airbyte_sources(graph):
+        job = dg.define_asset_job(f"sync_{slug(source)}", dg.AssetSelection.assets(airbyte_key(source)))
         found.append(_schedule(job, crons.snapshot))
     if models:
         found.append(_schedule(dg.define_asset_job("dbt", dg.AssetSelection.assets(*models)), crons.dbt))
@@ -35,6 +39,10 @@ def all_schedules(graph: Graph, models: Sequence[dg.AssetsDefinition]) -> list[d
             _schedule(dg.define_asset_job("test_extracts", dg.AssetSelection.assets(*extracts)), crons.snapshot)
         )
     return found
+
+
+def _takes_snapshots(layout: Layout) -> bool:
+    return not layout.streamed and layout.source_type == "postgres"
 
 
 def _schedule(

@@ -14,6 +14,7 @@ from trueup.schema.slugs import slug
 from trueup.store.states import Flow, flows
 from trueup.sync.session import Session
 from trueup.verify.alerts import alert
+from trueup.verify.drift import drift_of
 from trueup.verify.findings import Finding, Report
 from trueup.verify.health import lags, slot_health
 from trueup.verify.rotation import verify_in_turn
@@ -26,7 +27,8 @@ _AGREEMENT = {
 }
 _HEALTH = {
     "freshness": "No change has waited longer than `freshness`. A quiet table is fresh.",
-    "rejected_rows": "No row is set aside.",
+    "rejected_rows": "No row or message is set aside.",
+    "schema_drift": "The source's columns are those that were planned.",
     "slot_health": "The source's slot works, and has room left for the WAL that it holds.",
 }
 
@@ -60,7 +62,7 @@ def check_keys(layout: Layout) -> list[dg.AssetCheckKey]:
 
 
 def _health_checks(layout: Layout) -> list[str]:
-    return [name for name in _HEALTH if layout.streamed or name != "slot_health"]
+    return [name for name in _HEALTH if layout.uses_slot or name != "slot_health"]
 
 
 def table_checks(graph: Graph, layout: Layout) -> list[dg.AssetChecksDefinition]:
@@ -107,6 +109,7 @@ def send_alerts(session: Session, outcomes: list[Outcome]) -> None:
 
 def _agreement(report: Report) -> list[Outcome]:
     summary = f"Compared {report.rows:,} rows on {report.days:,} days; {report.in_flight:,} were in flight."
+    summary = f"It {report.note}." if report.note else summary
     kinds = {"source_agreement": ["source"], "rollup_agreement": ["rollup"], "ttl_agreement": ["retention", "stale"]}
     outcomes = []
     for check, names in kinds.items():
@@ -130,11 +133,15 @@ def health_of(session: Session, source: str, layouts: list[Layout]) -> list[Outc
     behind, slot, flowing = lags(session, source, layouts), slot_health(session, source), flows(session.ledger)
     outcomes = []
     for layout in layouts:
-        allowed = session.workspace.declaration.tables[layout.name].allowed_lag.total_seconds()
+        allowed = session.workspace.declaration.tables[layout.name].allowed_lag(layout.capture).total_seconds()
         outcomes.append(_freshness(layout.name, flowing.get(layout.name, Flow()), behind[layout.name], allowed))
         rejected, none = rejected_findings(session, layout), "No row is set aside."
         outcomes.append(Outcome(layout.name, "rejected_rows", list(map(str, rejected)), none, _rows(rejected, none)))
-        if layout.streamed:
+        drifts, same = drift_of(session, layout), "The columns are as planned."
+        changes = [{"change": each.change, "pauses the table": each.stops} for each in drifts] or [{"result": same}]
+        stops = not drifts or any(each.stops for each in drifts)
+        outcomes.append(Outcome(layout.name, "schema_drift", [each.change for each in drifts], same, changes, stops))
+        if layout.uses_slot:
             problem = slot.problem if slot else "there is no slot yet"
             found = [vars(slot) if slot else {"problem": problem}]
             outcomes.append(

@@ -65,7 +65,7 @@ def _materializations(
         for partition in sorted(partitions) if subject in seen else graph.partitions.get_partition_keys():
             own = {metadata.PARTITION_ROW_COUNT: by_partition[partition]}
             yield dg.AssetMaterialization(key, partition=partition, metadata=overall | own)
-    if not layout.extract:
+    if not layout.extract and layout.source_type == "postgres":
         estimate = session.source(layout.source).reader(layout).expected_rows(EVERY_DAY)
         yield dg.AssetObservation(source_key(layout), "Postgres's estimate", {metadata.ROW_COUNT: estimate})
     seen[subject] = max([seen.pop(subject, 0), *(fact.stamp for fact in changed)])

@@ -91,7 +91,7 @@ def _fail_if_dead(graph: Graph, context: dg.SensorEvaluationContext, job_name: s
         if time.time() - (record.start_time or 0) > IDLE_SECONDS:
             with Session(graph.reloaded()) as session, suppress(TrueupError):
                 deadline = time.monotonic() + _LOCK_GRACE_SECONDS
-                while not session.source(source).locks.is_held(source_lock(source)):
+                while not session.locks(source).is_held(source_lock(source)):
                     if time.monotonic() > deadline:
                         run = context.instance.get_run_by_id(record.dagster_run.run_id)
                         if run and not run.is_finished:
@@ -103,7 +103,7 @@ def _fail_if_dead(graph: Graph, context: dg.SensorEvaluationContext, job_name: s
 def _health_sensor(graph: Graph) -> dg.SensorDefinition:
     @dg.sensor(name="check_health", minimum_interval_seconds=60, default_status=ON)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Evaluates freshness, rejected rows and slot health. They are too cheap to be worth a run."""
+        """Evaluates freshness, rejected rows, drift and slot health. They are too cheap to be worth a run."""
         last: dict[str, tuple[bool, float]] = json.loads(context.cursor or "{}")
         events = []
 

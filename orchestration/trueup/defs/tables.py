@@ -8,6 +8,7 @@ import dagster as dg
 
 from trueup.days import EVERY_DAY, Day, Days
 from trueup.defs import metadata
+from trueup.defs.airbyte import airbyte_key
 from trueup.defs.graph import GROUP, MIGRATIONS, Graph, clickhouse_key, source_key
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
@@ -62,10 +63,11 @@ def _specs(graph: Graph, layout: Layout) -> list[dg.AssetSpec]:
         "partitions_def": graph.partitions if layout.time else None,
         "skippable": True,
     }
+    how = layout.capture if layout.source_type == "postgres" else layout.source_type.title()
     raw = dg.AssetSpec(
         clickhouse_key(layout.name),
-        deps=[source_key(layout), MIGRATIONS],
-        description=f"The current rows of {layout.extract or layout.relation}, captured by {layout.capture}. "
+        deps=[airbyte_key(layout.source) if layout.source_type == "airbyte" else source_key(layout), MIGRATIONS],
+        description=f"The current rows of {layout.extract or layout.relation}, captured by {how}. "
         "Materializing inserts the difference from the source.",
         metadata=metadata.column_schema(layout.columns),
         **shared,

@@ -12,7 +12,7 @@ from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
 from trueup.schema.types import Column
 from trueup.schema.values import convert
-from trueup.workspace.declaration import suggestion
+from trueup.workspace.sections import suggestion
 
 Operator = Literal["=", "!=", "<", "<=", ">", ">=", "in", "not in", "contains", "is null", "is not null"]
 

@@ -11,8 +11,8 @@ from trueup.errors import TrueupError
 from trueup.query.filters import Condition, Filter, checked, column_named, moment, utc_text
 from trueup.schema.layout import Layout
 from trueup.schema.types import FLOATS, NUMBERS, TIMES, Column
-from trueup.workspace.declaration import suggestion
 from trueup.workspace.metrics import Aggregate, parse_metric
+from trueup.workspace.sections import suggestion
 
 Every = Literal["minute", "hour", "day", "week", "month"]
 When = datetime | date | str | None

@@ -21,8 +21,8 @@ from trueup.schema.rollups import BUCKET, RollupSql
 from trueup.store.client import ClickHouse
 from trueup.store.ledger import Ledger
 from trueup.store.states import TableState, table_states
-from trueup.workspace.declaration import suggestion
 from trueup.workspace.folder import Workspace
+from trueup.workspace.sections import suggestion
 
 MOST_PAGE_ROWS = 10_000
 _REFRESH_SECONDS = 2

@@ -1,14 +1,21 @@
-"""The statements that take ClickHouse from one layout of a table to another."""
+"""The statements that take ClickHouse from one layout of a table to another.
 
+They come in two runs. The first builds what is new, while the views go on showing what is old. Once that is filled
+and trued up, the second swaps the views over and drops what they showed.
+"""
+
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from trueup.quoting import ch_name
+from trueup.quoting import ch_name, ch_text
 from trueup.schema import ddl
-from trueup.schema.layout import Layout
-from trueup.schema.rollups import summaries
-from trueup.schema.summaries import Summary
-from trueup.schema.types import INTEGERS, Column
+from trueup.schema.expressions import row_hash
+from trueup.schema.layout import QUIET_BIT, Layout
+from trueup.schema.lineage import forerunners, inherited_rows, keeps_values, widens
+from trueup.schema.rollups import rollups, summaries
+from trueup.schema.summaries import ROWS, Summary
+from trueup.schema.types import Column
 
 
 @dataclass(frozen=True)
@@ -17,12 +24,29 @@ class Step:
     sql: str
     loses: str | None = None
     """What this destroys that the source may not be able to give back."""
+    swaps: bool = False
+    """It belongs to the second run."""
 
 
-def steps(old: Layout | None, new: Layout | None) -> list[Step]:
-    if old and new and not _needs_rebuild(old, new):
-        return list(_altered(old, new))
-    return [*(_dropped(old, for_good=not new) if old else ()), *(_created(new) if new else ())]
+def steps(old: Layout | None, new: Layout | None, *, can_reread: bool = True) -> list[Step]:
+    if old and new:
+        return sorted(Alteration(old, new).steps(can_reread), key=lambda step: step.swaps)
+    return list(_dropped(old) if old else _created(new) if new else ())
+
+
+def succeeding(old: Layout, new: Layout) -> Layout:
+    """`new`, with a generation of its own for each rollup whose stored sums no longer serve."""
+    kept = {name: count for name, count in old.generations.items() if name in new.rollups}
+    new = new.model_copy(update={"generations": kept, "has_sealed": old.has_sealed or new.has_sealed})
+    before = {summary.name: _state(summary) for summary in rollups(old)}
+    changed = [each.name for each in rollups(new) if before.get(each.name, _state(each)) != _state(each)]
+    return new.model_copy(update={"generations": kept | {name: kept.get(name, 0) + 1 for name in changed}})
+
+
+def _state(summary: Summary) -> object:
+    """What the stored sums mean. While this stays the same they can be kept."""
+    table = ddl.summary_table(replace(summary, retention_days=None))
+    return table, summary.expressions, summary.where, summary.array_join, [s.of for s in summary.sums]
 
 
 def _created(layout: Layout) -> Iterator[Step]:
@@ -32,110 +56,173 @@ def _created(layout: Layout) -> Iterator[Step]:
         yield from _summary_created(layout, summary)
 
 
-def _summary_created(layout: Layout, summary: Summary) -> Iterator[Step]:
+def _summary_created(layout: Layout, summary: Summary, *, swaps: bool = False) -> Iterator[Step]:
     yield Step(f"create {summary.name} state", ddl.summary_table(summary))
-    yield Step(f"create {summary.name} feed", ddl.summary_feed(layout, summary))
+    yield _feed_created(layout, summary)
     if summary.is_rollup:
-        yield Step(f"create {summary.name}", ddl.rollup_view(layout, summary.name))
+        title = f"{'swap' if swaps else 'create'} {summary.name}"
+        yield Step(title, ddl.rollup_view(layout, summary.name), swaps=swaps)
 
 
-def _dropped(layout: Layout, *, for_good: bool) -> Iterator[Step]:
+def _feed_created(layout: Layout, summary: Summary) -> Step:
+    return Step(f"create {summary.name} feed", ddl.summary_feed(layout, summary))
+
+
+def _feed_dropped(summary: Summary, *, swaps: bool = False) -> Step:
+    return Step(f"drop {summary.name} feed", f"DROP VIEW IF EXISTS {ddl.named(summary.feed)} SYNC", swaps=swaps)
+
+
+def _table_dropped(title: str, table: str, loses: str | None, *, swaps: bool = False) -> Step:
+    return Step(f"drop {title}", f"DROP TABLE IF EXISTS {ddl.named(table)} SYNC", loses, swaps)
+
+
+def _dropped(layout: Layout) -> Iterator[Step]:
     for summary in summaries(layout):
         yield from _summary_dropped(layout, summary)
     yield Step(f"drop {layout.name}", f"DROP VIEW IF EXISTS {ddl.named(layout.name)}")
-    loses = None
-    if for_good:
-        loses = f"the stored rows of {layout.name}"
-    elif layout.source_retention_days:
-        loses = f"the rows of {layout.name} that the source has pruned"
-    yield Step(f"drop {layout.raw}", f"DROP TABLE IF EXISTS {ddl.named(layout.raw)} SYNC", loses)
+    yield _table_dropped(layout.raw, layout.raw, f"the stored rows of {layout.name}")
 
 
 def _summary_dropped(layout: Layout, summary: Summary) -> Iterator[Step]:
-    loses = None
     if summary.is_rollup:
         yield Step(f"drop {summary.name}", f"DROP VIEW IF EXISTS {ddl.named(summary.name)}")
-        loses = f"the sealed days of {summary.name}" if layout.retention_days else None
-    yield Step(f"drop {summary.name} feed", f"DROP VIEW IF EXISTS {ddl.named(summary.feed)} SYNC")
-    yield Step(f"drop {summary.name} state", f"DROP TABLE IF EXISTS {ddl.named(summary.table)} SYNC", loses)
-
-
-def _needs_rebuild(old: Layout, new: Layout) -> bool:
-    """ClickHouse cannot change how a table is sorted or split, and converts only some columns safely."""
-    if (old.key, old.order_by, old.time, old.partition_by) != (
-        new.key,
-        new.order_by,
-        new.time,
-        new.partition_by,
-    ):
-        return True
-    return any(
-        name in (*new.order_by, new.time) or not _widens(before, after) for name, before, after in _retyped(old, new)
+    yield _feed_dropped(summary)
+    sealed = summary.is_rollup and layout.has_sealed
+    yield _table_dropped(
+        f"{summary.name} state", summary.table, f"the sealed days of {summary.name}" if sealed else None
     )
 
 
-def _retyped(old: Layout, new: Layout) -> list[tuple[str, Column, Column]]:
-    kept = [(name, old.column(name), new.column(name)) for name in new.names if name in old.names]
-    return [(name, before, after) for name, before, after in kept if before.stored_type != after.stored_type]
-
-
-def _widens(before: Column, after: Column) -> bool:
-    if before.nullable and not before.array and not after.nullable:
-        return False
-    if after.kind == "text" and not after.array:
-        return True
-    if before.array != after.array:
-        return False
-    if before.kind in INTEGERS and after.kind in INTEGERS:
-        return INTEGERS.index(before.kind) <= INTEGERS.index(after.kind)
-    whole_digits_kept = after.precision - after.scale >= before.precision - before.scale
-    return before.kind == after.kind and after.scale >= before.scale and whole_digits_kept
-
-
-def _altered(old: Layout, new: Layout) -> Iterator[Step]:
-    before = {summary.table: summary for summary in summaries(old)}
-    after = {summary.table: summary for summary in summaries(new)}
-    kept = {name for name in before.keys() & after.keys() if _state(before[name]) == _state(after[name])}
-    for name, summary in before.items():
-        if name not in kept:
-            yield from _summary_dropped(old, summary)
-    yield from _columns_altered(old, new)
-    if ddl.table_view(old) != ddl.table_view(new) or _retyped(old, new):  # a view keeps the types it was made with
-        yield Step(f"replace {new.name}", ddl.table_view(new))
-    yield from _ttl_altered(new.name, new.raw, ddl.raw_ttl(old), ddl.raw_ttl(new))
-    for name, summary in after.items():
-        if name not in kept:
-            yield from _summary_created(new, summary)
-            continue
-        if ddl.summary_feed(old, before[name]) != ddl.summary_feed(new, summary):
-            yield Step(f"drop {summary.name} feed", f"DROP VIEW IF EXISTS {ddl.named(summary.feed)} SYNC")
-            yield Step(f"create {summary.name} feed", ddl.summary_feed(new, summary))
-        if summary.is_rollup and ddl.rollup_view(old, summary.name) != ddl.rollup_view(new, summary.name):
-            yield Step(f"replace {summary.name}", ddl.rollup_view(new, summary.name))
-        yield from _ttl_altered(summary.name, name, ddl.summary_ttl(before[name]), ddl.summary_ttl(summary))
-
-
-def _state(summary: Summary) -> object:
-    """What the stored sums mean. While this stays the same they can be kept."""
-    table = ddl.summary_table(replace(summary, retention_days=None))
-    return table, summary.expressions, summary.where, summary.array_join, [s.of for s in summary.sums]
-
-
-def _columns_altered(old: Layout, new: Layout) -> Iterator[Step]:
-    alter = f"ALTER TABLE {ddl.named(new.raw)}"
-    for column in new.columns:
-        if column.name not in old.names:
-            sql = f"{alter} ADD COLUMN IF NOT EXISTS {ddl.column_definition(column)}"
-            yield Step(f"add {new.name} {column.name}", sql)
-    for name, _, column in _retyped(old, new):
-        yield Step(f"retype {new.name} {name}", f"{alter} MODIFY COLUMN {ddl.column_definition(column)}")
-    for name in old.names:
-        if name not in new.names:
-            sql = f"{alter} DROP COLUMN IF EXISTS {ch_name(name)}"
-            yield Step(f"drop {new.name} {name}", sql, f"the stored values of {new.name}.{name}")
-
-
-def _ttl_altered(title: str, table: str, before: str | None, after: str | None) -> Iterator[Step]:
+def _ttl_altered(
+    title: str, table: str, before: str | None, after: str | None, *, swaps: bool = False
+) -> Iterator[Step]:
     if before != after:
         change = f"MODIFY TTL {after}" if after else "REMOVE TTL"
-        yield Step(f"retention of {title}", f"ALTER TABLE {ddl.named(table)} {change}")
+        yield Step(f"retention of {title}", f"ALTER TABLE {ddl.named(table)} {change}", swaps=swaps)
+
+
+class Alteration:
+    def __init__(self, old: Layout, new: Layout) -> None:
+        self.old, self.new = old, new
+        self._was = was = forerunners(old, new)
+        self.added = [name for name in new.names if name not in was]
+        self.dropped = [name for name in old.names if name not in {each.name for each in was.values()}]
+        self.renamed = {name: each.name for name, each in was.items() if each.name != name}
+        self.retyped = [name for name, each in was.items() if each.stored_type != new.column(name).stored_type]
+        self.rebuilt_rollups = [n for n in new.rollups if new.generations.get(n) != old.generations.get(n)]
+        self.moves_days = old.time != self.renamed.get(new.time or "", new.time)
+
+    @property
+    def copies(self) -> bool:
+        """ClickHouse cannot change how a table is sorted or split, and converts only some columns in place."""
+        old, new = self.old, self.new
+        if any(getattr(old, key) != getattr(new, key) for key in ("key", "order_by", "time", "partition_by")):
+            return True
+        fixed = (*new.order_by, new.time)
+        return any(name in fixed or not widens(self._was[name], new.column(name)) for name in self.retyped)
+
+    def steps(self, can_reread: bool) -> Iterator[Step]:
+        old, new = self.old, self.new
+        before = {summary.name: summary for summary in summaries(old)}
+        after = {summary.name: summary for summary in summaries(new)}
+        disturbed = bool(self.copies or self.dropped or self.renamed or self.retyped)
+        refed = {
+            name
+            for name in before.keys() & after.keys()
+            if self.copies or ddl.summary_feed(old, before[name]) != ddl.summary_feed(new, after[name])
+        }
+        for name, summary in before.items():
+            if name not in after:
+                yield from _summary_dropped(old, summary)
+            elif name in refed and (disturbed or name not in self.rebuilt_rollups):
+                yield _feed_dropped(summary)
+        yield from self._raw_steps(can_reread)
+        for name, summary in after.items():
+            if name not in before:
+                yield from _summary_created(new, summary)
+            elif name in self.rebuilt_rollups:
+                yield from _summary_created(new, summary, swaps=True)
+                if not disturbed:
+                    yield _feed_dropped(before[name], swaps=True)
+                yield _table_dropped(f"old {name} state", before[name].table, self._history_lost(name), swaps=True)
+            else:
+                yield from self._summary_altered(before[name], summary, refed=name in refed)
+
+    def _history_lost(self, rollup: str) -> str | None:
+        if not self.old.has_sealed or inherited_rows(self.old, self.new, rollup):
+            return None
+        return (
+            f"the sealed days of {rollup}, from which its new definition does not follow (they would be rebuilt "
+            "from what the source still has; to keep them, declare the new rollup under another name)"
+        )
+
+    def _summary_altered(self, before: Summary, after: Summary, *, refed: bool) -> Iterator[Step]:
+        if _state(before) != _state(after):
+            rows = f"SELECT {after.group_names}, _sign AS {ROWS} FROM {ddl.named(self.new.raw)}"
+            yield Step(f"rebuild {after.name}", ddl.replacing(ddl.summary_table(after), rows))
+        else:
+            yield from _ttl_altered(after.name, after.table, ddl.summary_ttl(before), ddl.summary_ttl(after))
+        if refed:
+            yield _feed_created(self.new, after)
+        if after.is_rollup and ddl.rollup_view(self.old, after.name) != ddl.rollup_view(self.new, after.name):
+            yield Step(f"replace {after.name}", ddl.rollup_view(self.new, after.name))
+
+    def _raw_steps(self, can_reread: bool) -> Iterator[Step]:
+        old, new = self.old, self.new
+        alter = f"ALTER TABLE {ddl.named(new.raw)}"
+        # A view keeps the names and types that it was made with.
+        urgent = self.dropped or self.renamed or self.retyped or old.retention_days != new.retention_days
+        view = [Step(f"replace {new.name}", ddl.table_view(new), swaps=not urgent)]
+        view *= bool(self.retyped) or ddl.table_view(old) != ddl.table_view(new)
+        if self.copies:
+            # Until the swap the old view needs rows that have expired by the new time column.
+            interim = new.model_copy(update={"retention_days": None}) if self.moves_days else new
+            copy = ddl.replacing(ddl.raw_table(interim), self._copied_rows())
+            yield Step(f"rebuild {new.raw}", copy, self._values_lost(can_reread))
+            yield from view
+            yield from _ttl_altered(new.name, new.raw, ddl.raw_ttl(interim), ddl.raw_ttl(new), swaps=True)
+            return
+        for name, was in self.renamed.items():
+            yield Step(f"rename {new.name} {was}", f"{alter} RENAME COLUMN IF EXISTS {ch_name(was)} TO {ch_name(name)}")
+        for name in self.added:
+            definition = ddl.column_definition(new.column(name))
+            yield Step(f"add {new.name} {name}", f"{alter} ADD COLUMN IF NOT EXISTS {definition}")
+        for name in self.retyped:
+            yield Step(f"retype {new.name} {name}", f"{alter} MODIFY COLUMN {ddl.column_definition(new.column(name))}")
+        yield from view
+        for name in self.dropped:
+            loses = f"the stored values of {new.name}.{name}"
+            yield Step(f"drop {new.name} {name}", f"{alter} DROP COLUMN IF EXISTS {ch_name(name)}", loses)
+        yield from _ttl_altered(new.name, new.raw, ddl.raw_ttl(old), ddl.raw_ttl(new))
+
+    def _values_lost(self, can_reread: bool) -> str | None:
+        lost = list(self.dropped)
+        if self.new.source_retention_days or not can_reread:
+            lost += [name for name in self.retyped if not keeps_values(self._was[name], self.new.column(name))]
+        return f"the stored values of {', '.join(f'{self.new.name}.{name}' for name in lost)}" if lost else None
+
+    def _copied_rows(self) -> str:
+        fields = [f"{self._copied(column)} AS {ch_name(column.name)}" for column in self.new.columns]
+        version = "_version"
+        if self.old.key != self.new.key:  # a version names one content, and stale rows may share the new key
+            version = f"bitShiftRight(cityHash64({row_hash(self.new.columns)}, _version), {64 - QUIET_BIT})"
+        rows = (
+            "SELECT\n    " + ",\n    ".join([*fields, "_sign", "_version"]) + f"\nFROM {ddl.named(self.new.raw)} FINAL"
+        )
+        return f"SELECT * REPLACE ({version} AS _version) FROM (\n{rows}\nWHERE _sign = 1\n)"
+
+    def _copied(self, column: Column) -> str:
+        if not (was := self._was.get(column.name)):
+            return ddl.default_value(column)
+        value = ch_name(was.name)
+        if was.name != column.name:  # either name, as the statement may run again after the exchange
+            value = f"COLUMNS({ch_text(f'^({re.escape(was.name)}|{re.escape(column.name)})$')})"
+        if widens(was, column):
+            return (
+                value
+                if value == ch_name(column.name) and column.name not in self.retyped
+                else f"CAST({value} AS {column.plain_type})"
+            )
+        if was.array or column.array:
+            return ddl.default_value(column)
+        return f"accurateCastOrDefault(toString({value}), {ch_text(column.plain_type)})"

@@ -1,6 +1,6 @@
 """The CREATE statements behind a table. Each names its database by the migrations' placeholder."""
 
-from trueup.quoting import ch_name, ch_names
+from trueup.quoting import ch_name, ch_names, ch_text
 from trueup.schema.expressions import day_of, ttl, unexpired
 from trueup.schema.layout import QUIET_BIT, Layout
 from trueup.schema.rollups import RollupSql
@@ -16,7 +16,14 @@ def named(name: str) -> str:
 
 def column_definition(column: Column, *, leads_order: bool = False) -> str:
     rises = not column.array and (column.kind in TIMES or (leads_order and column.kind in INTEGERS))
-    return f"{ch_name(column.name)} {column.stored_type} CODEC({'Delta, ' * rises}ZSTD(1))"
+    default = "" if column.default is None else f" DEFAULT {default_value(column)}"
+    return f"{ch_name(column.name)} {column.stored_type}{default} CODEC({'Delta, ' * rises}ZSTD(1))"
+
+
+def default_value(column: Column) -> str:
+    if column.default is None:
+        return f"defaultValueOfTypeName({ch_text(column.plain_type)})"
+    return f"CAST({ch_text(column.default)} AS {column.plain_type})"
 
 
 def raw_ttl(layout: Layout) -> str | None:
@@ -39,6 +46,11 @@ def raw_table(layout: Layout) -> str:
         order=ch_names(layout.order_by),
         expiry=raw_ttl(layout),
     )
+
+
+def replacing(create: str, select: str) -> str:
+    """ClickHouse fills the new table beside the old one, and exchanges them in one step. It may run twice."""
+    return f"{create.replace('CREATE TABLE IF NOT EXISTS', 'CREATE OR REPLACE TABLE', 1)}\nAS {select}"
 
 
 def table_view(layout: Layout) -> str:

@@ -26,6 +26,12 @@ def bare_code(sql: str) -> str:
     return _TOKEN.sub(lambda token: " " if token["comment"] else "''" if token["text"] else "_", sql).strip()
 
 
+def words(sql: str) -> list[str]:
+    """Names without their quotes, literals and signs, in order."""
+    found = re.finditer(rf"{_TOKEN.pattern}|\w+|\S", sql, re.S)
+    return [token[0][1:-1] if token["name"] else token[0] for token in found if not token["comment"]]
+
+
 def day_of(time: str | None) -> str:
     return f"toDate32({ch_name(time)})" if time else "CAST(NULL AS Nullable(Date32))"
 

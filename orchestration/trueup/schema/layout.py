@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from trueup.days import days_ago
 from trueup.schema.types import Column
 from trueup.workspace.declaration import Capture, Partitioning, Rollup
+from trueup.workspace.sources import SourceType
 
 GRACE_DAYS = 3
 """How long an expired day stays on disk, so that the TTL never races a write, a repair or a seal."""
@@ -22,6 +23,7 @@ class Layout(BaseModel):
 
     name: str
     source: str
+    source_type: SourceType = "postgres"
     relation: str
     """The table as Postgres spells it, or an extract's query in parentheses."""
     extract: str | None = None
@@ -38,6 +40,10 @@ class Layout(BaseModel):
     source_retention_days: int | None = None
     lookups: tuple[str, ...] = ()
     rollups: dict[str, Rollup] = {}
+    generations: dict[str, int] = {}
+    """How often each rollup has been rebuilt. Each generation's sums are a table of their own."""
+    has_sealed: bool = False
+    """It has or had a retention, so its rollups may hold days that the raw table does not."""
     comment: str = ""
     declared: str
     """The fingerprint of the declaration that this was resolved from."""
@@ -49,6 +55,10 @@ class Layout(BaseModel):
     @property
     def streamed(self) -> bool:
         return self.capture == "cdc"
+
+    @property
+    def uses_slot(self) -> bool:
+        return self.streamed and self.source_type == "postgres"
 
     @property
     def names(self) -> list[str]:

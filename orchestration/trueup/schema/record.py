@@ -13,6 +13,23 @@ FORMAT = 1
 FILE_NAME = "tables.json"
 
 
+class Stage(BaseModel):
+    """One plan's migrations of a table that exists. A database that is several plans behind goes through each."""
+
+    model_config = ConfigDict(frozen=True)
+
+    table: str
+    layout: Layout | None = None
+    """What the table is afterwards, unless it is dropped."""
+    builds: tuple[str, ...]
+    swaps: tuple[str, ...] = ()
+    """The files that wait until what was built is filled."""
+
+    @property
+    def name(self) -> str:
+        return (self.builds + self.swaps)[0]
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -20,6 +37,7 @@ class Record(BaseModel):
     first_day: date
     """Where Dagster's daily partitions begin."""
     tables: dict[str, Layout]
+    stages: tuple[Stage, ...] = ()
 
     def text(self) -> str:
         return self.model_dump_json(indent=1, exclude_defaults=True) + "\n"

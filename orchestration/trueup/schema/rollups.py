@@ -48,7 +48,7 @@ class RollupSql:
             groups = [which, *groups, Column(name=VALUE, source_type="", kind="text")]
         return Summary(
             name=self.name,
-            table=f"_tu_rollup_{self.name}",
+            table=f"_tu_rollup{self._layout.generations.get(self.name) or ''}_{self.name}",
             is_rollup=True,
             groups=tuple(groups),
             expressions={BUCKET: utc_bucket(self._time, self.declared.grain), **self.sums.distinct_groups()},

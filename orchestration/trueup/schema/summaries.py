@@ -48,6 +48,10 @@ class Summary:
     def group_names(self) -> str:
         return ch_names(group.name for group in self.groups)
 
+    @property
+    def types(self) -> dict[str, str]:
+        return {group.name: group.plain_type for group in self.groups} | {each.name: each.type for each in self.sums}
+
     def first_live_day(self) -> date:
         return days_ago(self.retention_days) if self.retention_days else date.min
 

@@ -79,23 +79,23 @@ class Sums:
 
     def _terms_of(self, name: str) -> list[Sum]:
         column, n, value = self._layout.column(name), self._counted.index(name), ch_name(name)
-        sums = [Sum(f"_tu_count_{n}", "Int64", f"isNotNull({value})", of=name)]
+        sums = [Sum(f"_tu_count_{n}", "Int64", f"isNotNull({value})", name)]
         if name not in self._summed:
             return sums
         value = f"ifNull({value}, 0)" if column.nullable else value
         if column.kind == "decimal":
             wide = f"Decimal(76, {column.scale})"
-            return [*sums, Sum(f"_tu_sum_{n}", wide, f"CAST({value} AS {wide})")]
+            return [*sums, Sum(f"_tu_sum_{n}", wide, f"CAST({value} AS {wide})", name)]
         if column.kind not in FLOATS:
-            return [*sums, Sum(f"_tu_sum_{n}", "Int128", f"toInt128({value})")]
+            return [*sums, Sum(f"_tu_sum_{n}", "Int128", f"toInt128({value})", name)]
         finite = f"if(abs({value}) < {_FLOAT_LIMIT}, toFloat64({value}), 0)"
         fixed = f"toInt256(trunc({finite})) * {_FLOAT_UNIT} + toInt64(({finite} - trunc({finite})) * {_FLOAT_UNIT})"
         return [
             *sums,
-            Sum(f"_tu_sum_{n}", "Int256", f"({fixed})"),
+            Sum(f"_tu_sum_{n}", "Int256", f"({fixed})", name),
             # NaN counts as both infinities, which is also what makes a sum NaN.
-            Sum(f"_tu_high_{n}", "Int64", f"(isNaN({value}) OR {value} >= {_FLOAT_LIMIT})"),
-            Sum(f"_tu_low_{n}", "Int64", f"(isNaN({value}) OR {value} <= -{_FLOAT_LIMIT})"),
+            Sum(f"_tu_high_{n}", "Int64", f"(isNaN({value}) OR {value} >= {_FLOAT_LIMIT})", name),
+            Sum(f"_tu_low_{n}", "Int64", f"(isNaN({value}) OR {value} <= -{_FLOAT_LIMIT})", name),
         ]
 
     def type(self, aggregate: Aggregate) -> str:

@@ -61,6 +61,12 @@ class Column(BaseModel):
     generated: bool = False
     few_values: bool = False
     comment: str = ""
+    number: int = 0
+    """Postgres's attnum, which a rename leaves as it is."""
+    formerly: tuple[str, ...] = ()
+    """Its earlier names, which old messages still use."""
+    default: str | None = None
+    """For a source that cannot be asked: Postgres's text for the rows that are older than the column."""
 
     @property
     def element_type(self) -> str:

@@ -4,7 +4,7 @@ Whole columns are converted in Arrow. Values are looked at one by one only when 
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
@@ -19,6 +19,8 @@ from trueup.schema.types import TIMES, Column
 Mask = NDArray[np.bool_]
 
 MOST_REJECTED = 50_000
+EXCUSE = "\0"
+"""Begins a text that stands for a lost value and says why it is lost. No text from Postgres holds it."""
 _ENDS = {
     "date": ("0001-01-01", "9999-12-31"),
     "timestamp": ("0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"),
@@ -53,6 +55,8 @@ class Converted:
 
 
 def too_many_unfit(column: str) -> TrueupError:
+    if not column:
+        return TrueupError(f"More than {MOST_REJECTED:,} messages cannot be read. `trueup verify` says why")
     return TrueupError(
         f"More than {MOST_REJECTED:,} rows have values that do not fit, in column {column!r}. Run "
         f"`trueup plan` if its type changed, or keep it as text with `types: {{{column}: text}}`."
@@ -99,6 +103,24 @@ def key_texts(keys: pa.Table, columns: Sequence[Column]) -> pa.Table:
                 twins = twins.set_column(at, column.name, pa.repeat(infinite, twins.num_rows))
                 texts = pa.concat_tables([texts, twins])
     return texts
+
+
+def texts_of(values: pa.ChunkedArray, column: Column) -> list[str | None]:
+    """Stored values as text that `convert` reads back."""
+    if not column.array:
+        return list(_spelled(values, column).to_pylist())
+    return [array_literal(_spelled(each.values, column).to_pylist()) for each in values]
+
+
+def array_literal(elements: Iterable[str | None]) -> str:
+    """As Postgres writes it."""
+
+    def written(text: str | None) -> str:
+        if text is None or (text and text.upper() != "NULL" and not re.search(r'[{}",\\ \t\n\r\v\f]', text)):
+            return text or "NULL"
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    return "{" + ",".join(map(written, elements)) + "}"
 
 
 def _spelled(values: pa.Array, column: Column) -> pa.Array:

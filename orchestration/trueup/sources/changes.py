@@ -26,8 +26,8 @@ class Changes:
     """The commit time of a delete, in Unix microseconds."""
     unchanged: dict[str, Mask] = field(default_factory=dict)
     """By column, the values that were left out because they are as before."""
-    incomplete: bool = False
-    """Some column is never carried, so each row has to be read from the source."""
+    incomplete: Mask | None = None
+    """The rows of which some value was not carried, and which have to be read from the source."""
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,17 @@ class Latest:
 def fold(changes: Changes, key: Sequence[str]) -> Latest:
     ids = group_ids(changes.rows.select(list(key)))
     written = changes.deleted_at == PRESENT
+    usable = written if changes.incomplete is None else written & ~changes.incomplete
     last = _last_where(ids, np.ones(len(ids), bool))
     order = np.argsort(last)
     last, last_write = last[order], _last_where(ids, written)[order]
-    known = (last_write >= 0) & (not changes.incomplete)
+    known = (last_write >= 0) & usable[last_write]
     row = np.where(last_write >= 0, last_write, last)
     rows, unchanged = changes.rows.take(row), {}
     for name, left_out in changes.unchanged.items():
         # The value is that of the key's latest change that carried it. Past a delete, it is another row's.
         carrier = _last_where(ids, ~left_out & (np.arange(len(ids)) <= _by_id(row, order)[ids]))[order]
-        known &= (carrier < 0) | written[carrier]
+        known &= (carrier < 0) | usable[carrier]
         unchanged[name] = carrier < 0
         values = changes.rows[name].take(pa.array(carrier, mask=carrier < 0))
         rows = rows.set_column(rows.schema.get_field_index(name), name, values)

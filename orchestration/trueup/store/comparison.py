@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from trueup.days import EVERY_DAY, Day, Days, differing
-from trueup.quoting import ch_names
-from trueup.schema.expressions import within
+from trueup.quoting import ch_names, ch_text
+from trueup.schema.expressions import row_hash, within
 from trueup.schema.types import Column
 from trueup.store.client import BATCH, Rows, selected, typed
 from trueup.store.raw import RawTable, checksum
@@ -95,6 +95,21 @@ class Comparison:
         """These keys have changes in flight, so they prove nothing."""
         self._excused = self._excused or self._scratch(self._identity_types)
         self._clickhouse.run(f"INSERT INTO {self._excused} SELECT * FROM {BATCH}", Rows.of(keys, self._raw.identity))
+
+    @property
+    def _undatable(self) -> str:
+        """Suspects of which the source cannot say when they changed: deleted rows, and all of a keyless table's."""
+        return f"{self._faults()} AND {'NOT _tu_in_source' if self._raw.layout.key else 'true'}"
+
+    def undatable(self, limit: int) -> list[str]:
+        """Tags for them. A later comparison gives the same tags, and much the same choice if there are too many."""
+        tags = f"SELECT hex({row_hash(self._raw.identity)}) AS _tu_tag {self._undatable} ORDER BY _tu_tag LIMIT {limit}"
+        return [tag for (tag,) in self._clickhouse.rows(tags)]
+
+    def excuse_undatable(self, but: list[str]) -> None:
+        self._excused = self._excused or self._scratch(self._identity_types)
+        known = f"hex({row_hash(self._raw.identity)}) IN ({', '.join(map(ch_text, ['', *but]))})"
+        self._clickhouse.run(f"INSERT INTO {self._excused} SELECT {self._names} {self._undatable} AND NOT {known}")
 
     def _faults(self, days: Days = EVERY_DAY) -> str:
         unexcused = f"AND ({self._names}) NOT IN (SELECT * FROM {self._excused})" if self._excused else ""

@@ -1,7 +1,7 @@
 """The ledger: everything that Trueup remembers, kept in ClickHouse beside the data.
 
 It is one table of facts, so several facts can be written in one atomic insert. Of two facts about the
-same thing, the one with the higher stamp holds. `docs/storage.md` lists the kinds.
+same thing, the one with the higher stamp holds. `docs/architecture.md` lists the kinds.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,9 @@ from trueup.schema.layout import Layout
 from trueup.store.client import ClickHouse
 
 FORMAT = 1
-Kind = Literal["ledger", "migration", "claim", "source", "flow", "layout", "table", "day", "seal", "verdict", "mart"]
+Kind = Literal[
+    "ledger", "migration", "claim", "source", "flow", "layout", "table", "day", "seal", "verdict", "mart", "landing"
+]
 
 _FACTS = """
 CREATE TABLE IF NOT EXISTS {} (
@@ -26,6 +28,10 @@ CREATE TABLE IF NOT EXISTS {} (
     table String, key String, column String, reason String, row String, day Nullable(Date32),
     active Bool, stamp UInt64
 ) ENGINE = ReplacingMergeTree(stamp) ORDER BY (table, key)
+"""
+_DEPARTED = """
+CREATE TABLE IF NOT EXISTS {} (table String, change String, row String CODEC(ZSTD(1)), at DateTime('UTC'))
+ENGINE = MergeTree ORDER BY (table, change) TTL at + INTERVAL 7 DAY
 """
 
 
@@ -44,6 +50,7 @@ class Ledger:
         self.clickhouse = clickhouse
         self.table = clickhouse.table("_tu_ledger")
         self.rejected = clickhouse.table("_tu_rejected")
+        self.departed = clickhouse.table("_tu_departed")
         self.id = self._read_id()
         """Empty until `create` has run."""
 
@@ -62,6 +69,7 @@ class Ledger:
         if not self.clickhouse.value(f"EXISTS DATABASE {database}"):
             self.clickhouse.run(f"CREATE DATABASE IF NOT EXISTS {database}")
         self.clickhouse.run(_REJECTED.format(self.rejected))
+        self.clickhouse.run(_DEPARTED.format(self.departed))
         self.clickhouse.run(_FACTS.format(self.table))
         # Two processes that both get here read the same table's UUID, and so agree.
         own = self.objects()["_tu_ledger"].replace("-", "")

@@ -12,7 +12,7 @@ from trueup.days import Day
 from trueup.quoting import ch_text
 from trueup.schema.layout import Layout
 from trueup.schema.types import Column
-from trueup.schema.values import MOST_REJECTED, Converted, too_many_unfit
+from trueup.schema.values import EXCUSE, MOST_REJECTED, Converted, too_many_unfit
 from trueup.store.claim import Claim
 from trueup.store.client import BATCH, Rows
 from trueup.store.ledger import Ledger
@@ -25,14 +25,15 @@ _TYPES = {"key": "String", "column": "String", "reason": "String", "row": "Strin
 @dataclass(frozen=True)
 class Rejection:
     key: str
-    """A JSON object of Postgres's text. For a keyless table it is the whole row."""
+    """A JSON object of Postgres's text. For a keyless table it is the whole row, and for a message its place."""
     column: str
+    """Empty for a message."""
     reason: str
     row: str
     day: Day
 
     def __str__(self) -> str:
-        return f"row {self.key[:200]} is set aside: {self.reason}"
+        return f"{'row ' * bool(self.column)}{self.key[:200]} is set aside: {self.reason}"
 
 
 def rejections(raw: RawTable, texts: pa.Table, converted: Converted) -> dict[str, Rejection]:
@@ -43,7 +44,7 @@ def rejections(raw: RawTable, texts: pa.Table, converted: Converted) -> dict[str
     found = {}
     for unfit, row, day in zip(converted.unfit, texts.take(at).to_pylist(), days, strict=True):
         shown = {name: text and text[:_LONGEST_VALUE] for name, text in row.items()}
-        key = _json({name: row[name] for name in raw.layout.key} or shown)
+        key = row_key(raw.layout, row) if raw.layout.key else _json(shown)
         found[key] = Rejection(key, unfit.column.name, _reason(unfit.column, row[unfit.column.name]), _json(shown), day)
     return found
 
@@ -55,10 +56,26 @@ def _json(row: Mapping[str, str | None]) -> str:
 def _reason(column: Column, text: str | None) -> str:
     if text is None:
         return f"column {column.name!r} is NULL but was planned as NOT NULL. Run `trueup plan`"
+    if text.startswith(EXCUSE):
+        return f"column {column.name!r} {text[1:]}"
     return (
         f"column {column.name!r} holds {text[:60]!r}, which does not fit {column.plain_type}. "
         f"Keep it with `types: {{{column.name}: text}}`, then run `trueup plan`"
     )
+
+
+def row_key(layout: Layout, row: Mapping[str, str | None]) -> str:
+    return _json({name: row[name] for name in layout.key})
+
+
+def messages_of(table: str) -> str:
+    """What a table's rejected messages are filed under."""
+    return f"{table}/messages"
+
+
+def all_rejected(ledger: Ledger, layout: Layout) -> list[Rejection]:
+    subjects = [layout.name, *[messages_of(layout.name)] * (layout.source_type == "debezium")]
+    return [each for subject in subjects for each in read_rejected(ledger, subject).values()]
 
 
 def read_rejected(ledger: Ledger, table: str) -> dict[str, Rejection]:
@@ -74,12 +91,13 @@ def key_table(layout: Layout, keys: Iterable[str]) -> pa.Table:
 
 
 class RejectedRows:
-    """One table's rejected rows, for the holder of its lock."""
+    """One table's rejected rows, or else its rejected messages, for the holder of its lock."""
 
-    def __init__(self, ledger: Ledger, claim: Claim, layout: Layout) -> None:
+    def __init__(self, ledger: Ledger, claim: Claim, layout: Layout, *, messages: bool = False) -> None:
         self._ledger, self._claim, self._layout = ledger, claim, layout
         self._lock = threading.Lock()
-        self.current = read_rejected(ledger, layout.name)
+        self._subject = messages_of(layout.name) if messages else layout.name
+        self.current = read_rejected(ledger, self._subject)
 
     def among(self, keys: pa.Table) -> list[str]:
         """Which of these keys, given as Postgres's text, are set aside now."""
@@ -102,11 +120,14 @@ class RejectedRows:
             for each in released:
                 del self.current[each.key]
 
+    def release_all(self) -> None:
+        self.update({}, looked_at=list(self.current))
+
     def _write(self, changed: list[Rejection], *, active: bool) -> None:
         if changed:
             schema = pa.schema(dict.fromkeys(_TYPES, pa.string()) | {"day": pa.date32()})
             self._claim.insert(
                 self._ledger.rejected,
-                f"SELECT {ch_text(self._layout.name)}, *, {active}, {self._claim.stamp()} FROM {BATCH}",
+                f"SELECT {ch_text(self._subject)}, *, {active}, {self._claim.stamp()} FROM {BATCH}",
                 Rows(pa.Table.from_pylist(list(map(asdict, changed)), schema), _TYPES),
             )

@@ -37,7 +37,7 @@ class SourceState(State):
 class Flow(State):
     """Where a table stands in its source's stream. Written by the process that follows the source."""
 
-    state: Literal["loading", "recovering", "replaying", "live", "paused"] = "loading"
+    state: Literal["loading", "recovering", "replaying", "migrating", "live", "paused"] = "loading"
     since: int = 0
     """While not live, the stream is kept from here on."""
     until: int = 0
@@ -81,6 +81,29 @@ class CursorState(BaseModel):
     """A digest of the source's rows from `safe` on, as last read."""
 
 
+class Place(BaseModel):
+    """Where a table stands in one partition of a log of messages."""
+
+    next: int | None = None
+    """None for wherever the partition begins."""
+    mark: int | None = None
+    """A checksum of the message before `next`. If it differs, this is another log of the same name."""
+    latest: tuple[int, int] = (0, 0)
+    """The highest stamp applied. Stamps order the messages of different partitions."""
+
+
+class LogState(BaseModel):
+    places: dict[str, Place] = {}
+    truncated: tuple[int, int] = (0, 0)
+    """The stamp of the last TRUNCATE."""
+    waiting: dict[str, tuple[str, int]] = {}
+    """Key changes whose second half came first, each with the partition and offset to read again."""
+    unread: dict[str, dict[str, int | None]] = {}
+    """For each column that messages had and the layout lacked, where the partitions stood when that began."""
+    has_gap: bool = False
+    """Messages were lost, and only a difference can make up for them."""
+
+
 class TableState(State):
     """Written only by the holder of the table's lock."""
 
@@ -92,9 +115,14 @@ class TableState(State):
     """Days before this are sealed, and their raw rows no longer count."""
     whole_from: dict[str, date] = {}
     """For each summary that has been filled, the first day from which it is complete."""
+    inherited: dict[str, tuple[date, date]] = {}
+    """For each rebuilt rollup that is not filled yet: it has its forerunner's days from this one and before that."""
+    migrating: str = ""
+    """The stage of migrations that is changing it. Meanwhile nothing else may write."""
     open_days: list[str] = []
     """Days that an insert may be touching. After a crash, their summaries are trued up."""
     cursor: CursorState = CursorState()
+    log: LogState = LogState()
     read_at: float = 0
     """When a table with no stream was last read."""
     activity: str = ""

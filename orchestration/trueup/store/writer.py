@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from trueup.days import EVERY_DAY, NO_DAYS, Day, Days, day_from_text, day_text
-from trueup.errors import TransientError
+from trueup.errors import TransientError, TrueupError
 from trueup.failpoints import failpoint
 from trueup.progress import counted, log
 from trueup.quoting import ch_names
@@ -31,6 +31,15 @@ _MOST_IDLE_OPEN_DAYS = 128
 
 class LayoutChangedError(TransientError):
     """The table was migrated after this process read its layout."""
+
+
+class MigratingError(TrueupError):
+    """A migration has the table, or had it when it was interrupted."""
+
+
+def refuse_if_migrating(name: str, state: TableState) -> None:
+    if state.migrating:
+        raise MigratingError(f"a migration of {name} is not finished. If none is running, run `trueup sync`")
 
 
 @dataclass
@@ -67,6 +76,7 @@ class Writer:
             raise LayoutChangedError(f"{layout.name} was migrated meanwhile.")
         self.raw = RawTable(ledger.clickhouse, layout)
         self.state = table_state(ledger, layout.name)
+        refuse_if_migrating(layout.name, self.state)
         self.rejected = RejectedRows(ledger, claim, layout)
         self.written = written or Written()
         self.bytes_a_row = self.raw.bytes_a_row()

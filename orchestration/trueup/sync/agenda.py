@@ -11,7 +11,7 @@ from trueup.store.states import TableState
 from trueup.sync.background import Job, Work
 from trueup.sync.bring_up import bring_up, fill_summaries
 from trueup.sync.positions import Positions
-from trueup.sync.routine import poll_cursor, seal_due, take_snapshot
+from trueup.sync.routine import poll_cursor, refresh, seal_due
 
 _POLL_SECONDS = 2
 
@@ -21,7 +21,7 @@ class Agenda:
 
     def __init__(self, positions: Positions, *, polls: bool, snapshot_schedule: str | None) -> None:
         self._positions, self._snapshot_schedule = positions, snapshot_schedule
-        self._routine = [work for work, on in ((poll_cursor, polls), (take_snapshot, snapshot_schedule)) if on]
+        self._routine = [work for work, on in ((poll_cursor, polls), (refresh, snapshot_schedule)) if on]
         self._due: dict[tuple[str, Work], float] = {}
         self.chores: list[tuple[Layout, Work]] = []
 
@@ -47,7 +47,7 @@ class Agenda:
             (self._due.get((name, work), 0), layout, work)
             for name, layout in layouts.items()
             for work in self._routine
-            if flows[name].flowing and not layout.streamed and (layout.cursor or work is take_snapshot)
+            if flows[name].flowing and not layout.streamed and (layout.cursor or work is refresh)
         ]
         if waiting:
             due, layout, work = min(waiting, key=lambda entry: entry[0])
@@ -58,5 +58,5 @@ class Agenda:
     def finished(self, job: Job) -> None:
         if job.work is poll_cursor:  # a slow poll is made less often
             self._due[job.layout.name, job.work] = time.time() + max(_POLL_SECONDS, 3 * job.seconds)
-        elif job.work is take_snapshot and self._snapshot_schedule:
+        elif job.work is refresh and self._snapshot_schedule:
             self._due[job.layout.name, job.work] = croniter(self._snapshot_schedule, datetime.now(UTC)).get_next(float)

@@ -40,7 +40,7 @@ def apply_rows(writer: Writer, texts: pa.Table) -> None:
 def truncate(writer: Writer, committed_at: int) -> None:
     kept_for = writer.layout.source_retention_days
     writer.cancel_all(but=writer.raw.older_than(committed_at - kept_for * _DAY_MICROS) if kept_for else "false")
-    writer.rejected.update({}, looked_at=list(writer.rejected.current))
+    writer.rejected.release_all()
 
 
 def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch, damaged: Days) -> None:

@@ -18,7 +18,7 @@ def why_unusable(source: PostgresSource, state: SourceState, status: SlotStatus 
         return "Postgres invalidated the slot"
     if status.confirmed > state.acknowledged:
         return "the slot has moved past what was applied"
-    if source.declared.max_wal and status.held_bytes > source.declared.max_wal:
+    if source.max_wal and status.held_bytes > source.max_wal:
         return f"the slot holds {status.held_bytes / 2**20:,.0f} MB of WAL, which is past max_wal"
     if source.publication().ownership() is None:
         return "the publication is gone"

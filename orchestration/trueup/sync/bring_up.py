@@ -37,28 +37,25 @@ class BroughtUp:
 
 
 def bring_up(session: Session, layout: Layout, stream_kept_since: int) -> BroughtUp:
-    source, began = session.source(layout.source), time.monotonic()
+    began = time.monotonic()
     with session.writer(layout) as writer:
         state, before = writer.state, (writer.written.added, writer.written.cancelled)
-        relation = source.relation(layout)
-        since = _publish(source, relation) if layout.streamed else 0
-        storage = _storage(source, layout)
-        first_time, exact = not state.loaded, False
-        if first_time and not state.load and not writer.raw.rows_by_day(EVERY_DAY):
-            exact = _first_load(source, writer, since, storage)
-        elif (plan := state.load) and layout.streamed and not storage_changed(plan.storage, storage):
-            load_streamed(writer, source.reader(layout), plan)
-            exact = plan.since >= stream_kept_since and plan.planned_for == layout.shape + layout.declared
-            since = plan.since if exact else since
-        if exact and storage_changed(storage, now := _storage(source, layout)):
-            log.info("%s: the table was rewritten during the load", layout.name)
-            exact, storage = False, now
+        first_time, since, storage = not state.loaded, 0, dict[str, str]()
+        empty = first_time and not state.load and not writer.raw.rows_by_day(EVERY_DAY)
+        if empty:
+            state.closed = layout.first_live_day()
+        if layout.uses_slot:
+            exact, since, storage = _load_beside_slot(session.source(layout.source), writer, empty, stream_kept_since)
+        elif layout.streamed:  # its log begins with a snapshot, and is kept while the table is away
+            exact = empty
+        else:
+            exact = empty and _load_unstreamed(session, writer)
         if not exact:
             _recover(session, writer)
         if first_time:
             # Only what is still open was read whole. Earlier days reach the rollups in `fill_summaries`.
             state.closed = max(state.closed, layout.first_live_day())
-        state.load, state.loaded = None, True
+        state.load, state.loaded, state.log.has_gap = None, True, False
         writer.save()
         if state.needs_refill(layout):
             refill(session, writer)
@@ -67,9 +64,30 @@ def bring_up(session: Session, layout: Layout, stream_kept_since: int) -> Brough
         did = (
             f"loaded {counted(added, 'row')}" if exact else f"trued up ({added:,} rows added, {cancelled:,} cancelled)"
         )
-        log.info("%s: %s in %.1f s", layout.name, did, time.monotonic() - began)
-        until = moments.mark(source.connection) if layout.streamed else 0
+        if layout.source_type != "debezium" or added or cancelled:
+            log.info("%s: %s in %.1f s", layout.name, did, time.monotonic() - began)
+        until = moments.mark(session.source(layout.source).connection) if layout.uses_slot else 0
         return BroughtUp(since, until, storage, state.shape(layout))
+
+
+def _load_beside_slot(
+    source: PostgresSource, writer: Writer, empty: bool, stream_kept_since: int
+) -> tuple[bool, int, dict[str, str]]:
+    """Publish, and start or resume the first load. Say whether replay alone makes it exact, and from where."""
+    layout, state = writer.layout, writer.state
+    since = _publish(source, source.relation(layout))
+    storage, planned_for = _storage(source, layout), layout.shape + layout.declared
+    if empty:
+        parts = source.reader(layout).parts(EVERY_DAY.since(state.closed))
+        state.load = LoadPlan(since=since, storage=storage, planned_for=planned_for, parts=parts)
+    if not (plan := state.load) or storage_changed(plan.storage, storage):
+        return False, since, storage
+    load_streamed(writer, source.reader(layout), plan)
+    if storage_changed(storage, now := _storage(source, layout)):
+        log.info("%s: the table was rewritten during the load", layout.name)
+        return False, since, now
+    exact = empty or (plan.since >= stream_kept_since and plan.planned_for == planned_for)
+    return exact, plan.since if exact else since, storage
 
 
 def _publish(source: PostgresSource, relation: Relation) -> int:
@@ -85,28 +103,15 @@ def _publish(source: PostgresSource, relation: Relation) -> int:
 
 
 def _storage(source: PostgresSource, layout: Layout) -> dict[str, str]:
-    if not layout.streamed:
-        return {}
     relation = source.relation(layout)
-    return storage_of(relation, source.publication().members().get(relation.oid))
+    return storage_of(relation, layout, source.publication().members().get(relation.oid))
 
 
-def _first_load(source: PostgresSource, writer: Writer, since: int, storage: dict[str, str]) -> bool:
+def _load_unstreamed(session: Session, writer: Writer) -> bool:
     layout, state = writer.layout, writer.state
-    reader = source.reader(layout)
-    state.closed = layout.first_live_day()
-    if layout.streamed:
-        state.load = LoadPlan(
-            since=since,
-            storage=storage,
-            planned_for=layout.shape + layout.declared,
-            parts=reader.parts(EVERY_DAY.since(state.closed)),
-        )
-        load_streamed(writer, reader, state.load)
-        return True
     for _ in range(2 if layout.cursor else 0):  # one look to find the highest value, one to settle on it
-        state.cursor = Cursor(reader, state.cursor).advanced(digest=False)
-    load_snapshot(writer, reader, source.activity(layout))
+        state.cursor = Cursor(session.source(layout.source).reader(layout), state.cursor).advanced(digest=False)
+    load_snapshot(writer, session.reader(layout), session.activity(layout))
     return True
 
 
@@ -138,9 +143,11 @@ def fill_summaries(session: Session, layout: Layout, *, raw_part: bool = True) -
             with session.writer(layout) as writer:
                 for summary, _ in scopes:
                     writer.true_up_summary(summary, piece)
-    rebuild_expired(session, layout, [(s, days.before(boundary)) for s, days in scopes if s.is_rollup])
+    expired = [(s, _but(days.before(boundary), state.inherited.get(s.table))) for s, days in scopes if s.is_rollup]
+    rebuild_expired(session, layout, expired)
     with session.writer(layout) as writer:
         writer.state.whole_from |= {summary.table: date.min for summary, _ in scopes}
+        writer.state.inherited = {}
         if raw_part:
             writer.note_changed(writer.raw.rows_by_day(EVERY_DAY))
             log.info("%s: filled %s", layout.name, ", ".join(summary.name for summary, _ in scopes))
@@ -149,6 +156,10 @@ def fill_summaries(session: Session, layout: Layout, *, raw_part: bool = True) -
 
 def _missing_days(whole_from: date | None) -> Days:
     return EVERY_DAY.before(whole_from) if whole_from else EVERY_DAY
+
+
+def _but(days: Days, inherited: tuple[date, date] | None) -> Days:
+    return days.before(inherited[0]) | days.since(inherited[1]) if inherited else days
 
 
 def _slices(raw: RawTable) -> list[Days]:

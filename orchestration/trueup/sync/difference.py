@@ -14,7 +14,7 @@ from trueup.progress import bar
 from trueup.schema.layout import Layout
 from trueup.schema.values import MOST_REJECTED, convert, key_texts, too_many_unfit
 from trueup.sources.changes import Latest
-from trueup.sources.postgres.reader import TableReader
+from trueup.sources.reader import Reader
 from trueup.store.comparison import Comparison
 from trueup.store.operation import true_up
 from trueup.store.raw import RawTable
@@ -52,16 +52,18 @@ class Sieve:
 
 @dataclass(frozen=True)
 class Compared:
-    reader: TableReader
+    layout: Layout
     comparison: Comparison
     sieve: Sieve
     suspects: int
 
 
 @contextmanager
-def compared(session: Session, layout: Layout, days: Days, *, keep_pruned: bool = True) -> Iterator[Compared]:
+def compared(
+    session: Session, layout: Layout, days: Days, *, keep_pruned: bool = True, reader: Reader | None = None
+) -> Iterator[Compared]:
     """Reads the source's rows for `days` once, in one snapshot. It takes no lock and changes nothing."""
-    reader = session.source(layout.source).reader(layout)
+    reader = reader or session.reader(layout)
     raw = RawTable(session.ledger.clickhouse, layout)
     sieve = Sieve(raw)
     with ExitStack() as cleanup:
@@ -74,7 +76,7 @@ def compared(session: Session, layout: Layout, days: Days, *, keep_pruned: bool 
 
             reader.scan(days, add)
         pruned = days.before(layout.first_unpruned_day()) if keep_pruned else NO_DAYS
-        yield Compared(reader, comparison, sieve, comparison.find_suspects(pruned))
+        yield Compared(layout, comparison, sieve, comparison.find_suspects(pruned))
 
 
 def comparable_days(session: Session, layout: Layout, days: Days) -> Days:
@@ -84,14 +86,14 @@ def comparable_days(session: Session, layout: Layout, days: Days) -> Days:
 
 
 def true_up_days(session: Session, layout: Layout, days: Days, *, keep_pruned: bool = True) -> None:
-    if not days:
+    if not days or not session.can_read(layout):
         return
     if layout.streamed:
         with compared(session, layout, days, keep_pruned=keep_pruned) as found:
             mend_by_key(session, found)
         return
     with session.writer(layout) as writer:
-        began, activity = time.time(), session.source(layout.source).activity(layout)
+        began, activity = time.time(), session.activity(layout)
         with compared(session, layout, days, keep_pruned=keep_pruned) as found:
             _mend_from_snapshot(writer, found)
         if days.undated:
@@ -101,12 +103,13 @@ def true_up_days(session: Session, layout: Layout, days: Days, *, keep_pruned: b
 
 def mend_by_key(session: Session, found: Compared) -> None:
     """Each slice is read again under the table's lock, so nothing older than the stream's rows is written."""
-    layout, comparison = found.reader.layout, found.comparison
+    layout, comparison = found.layout, found.comparison
+    reader = session.source(layout.source).reader(layout)
 
     def mend(keys: pa.Table, days: Days) -> None:
         with session.writer(layout) as writer:
             writer.bytes_a_row = max(writer.bytes_a_row, comparison.bytes_a_row)
-            apply(writer, Latest.unknown(keys), found.reader.fetch, days)
+            apply(writer, Latest.unknown(keys), reader.fetch, days)
             failpoint("mended_slice")
 
     with bar(f"Mending {layout.name}", found.suspects) as advance:

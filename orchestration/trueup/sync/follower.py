@@ -1,42 +1,38 @@
 """Follows one source: applies its stream, and has each table loaded or recovered when it needs to be."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import wait
 
 from trueup.days import today
 from trueup.errors import TransientError, TrueupError
 from trueup.failpoints import failpoint
-from trueup.sources.changes import fold
-from trueup.sources.postgres import moments
-from trueup.sources.postgres.stream import Batch, Stream
-from trueup.store.states import TableState, table_states
-from trueup.store.writer import LayoutChangedError
+from trueup.schema.layout import Layout
+from trueup.store.states import TableState, table_state, table_states
+from trueup.store.writer import LayoutChangedError, MigratingError
 from trueup.sync.agenda import Agenda
-from trueup.sync.apply import apply, truncate
-from trueup.sync.attachment import attach, detach
 from trueup.sync.background import Background, Job
+from trueup.sync.feeds.feed import PATIENCE, Feed
 from trueup.sync.positions import Positions
 from trueup.sync.routine import poll_cursor
-from trueup.sync.session import Session, table_lock
-from trueup.sync.watch import watch_source, why_outdated
+from trueup.sync.session import MIGRATIONS_LOCK, Session, table_lock
+from trueup.sync.watch import why_outdated
 
 _WATCH_SECONDS = 2
-_PATIENCE = 0.2
 
 
 class Follower:
     """Make one only while holding the source's lock, and call `step` in a loop."""
 
-    def __init__(self, session: Session, name: str, *, polls: bool, snapshots: bool) -> None:
+    def __init__(self, feed: Feed, *, polls: bool, snapshots: bool) -> None:
         """`polls` and `snapshots` say whether it also keeps tables with no stream up to date."""
-        self._session, self._source = session, session.source(name)
-        self.positions = Positions.claim(session.ledger, self._source)
-        self._background = Background(session)
-        self._stream: Stream | None = None
-        schedule = session.workspace.declaration.schedules.snapshot if snapshots else None
+        self._session: Session = feed.session
+        self._feed = feed
+        self.positions = Positions.claim(self._session, feed.name)
+        self._background = Background(self._session)
+        schedule = self._session.workspace.declaration.schedules.snapshot if snapshots else None
         self._agenda = Agenda(self.positions, polls=polls, snapshot_schedule=schedule)
         self._version, self._day = -1, today()
-        self._attached = False
         self._watched_at = 0.0
         self._retry_paused_before = time.time()
         self._last_batch = time.monotonic()
@@ -52,16 +48,21 @@ class Follower:
         job = self._background.job
         return unsettled or self._version < 0 or bool(self._agenda.chores) or bool(job and job.work is not poll_cursor)
 
-    def step(self, until: int | None = None) -> None:
+    def step(self) -> None:
         if time.monotonic() - self._watched_at > _WATCH_SECONDS or self._version < 0:
             self._watch()
         self._tend_background()
-        if any(flow.flowing for flow in self.positions.streamed().values()) or not self.busy:
-            self._follow(until)
-        elif job := self._background.job:
-            wait([job.result], _PATIENCE)
+        job, layouts = self._background.job, self.positions.layouts
+        if any(flow.flowing and layouts[name].streamed for name, flow in self.positions.flows.items()) or not self.busy:
+            if self._feed.follow(self.positions, self._attempt, unhurried=bool(job)):
+                self._last_batch = time.monotonic()
+                self._checkpoint()
+        elif job:
+            wait([job.result], PATIENCE)
+        elif not self._agenda.chores:
+            time.sleep(PATIENCE)  # every table that is not settled is being migrated
         if held := self._session.held:
-            wanted = self._source.locks.wanted_by_others(map(table_lock, held))
+            wanted = self._session.locks(self._feed.name).wanted_by_others(map(table_lock, held))
             for name in held:
                 if table_lock(name) in wanted:
                     self._session.release(name)
@@ -69,37 +70,34 @@ class Follower:
     def finish(self) -> None:
         for name in self._session.held:
             self._session.release(name)
-        self._checkpoint()
-        if self._stream:
-            self._source.slot().wait_until_confirmed(self.positions.source.acknowledged)
+        self._checkpoint(last=True)
 
     def close(self) -> None:
-        self._close_stream()
+        self._feed.close()
         self._background.close()
 
-    def _close_stream(self) -> None:
-        if self._stream:
-            self._stream.close()
-            self._stream = None
-
     def _watch(self) -> None:
+        self._end_migrations()
         version = self._session.ledger.layouts_version()
         if (version, today()) != (self._version, self._day):
             self._version, self._day = version, today()
             self._load_layouts()
-        if self.positions.streamed() and not self._attached:
-            attach(self._source, self.positions)
-            self._attached = True
-        elif not self.positions.streamed():
-            self._close_stream()
-            detach(self._source, self.positions)
-            self._attached = False
-        watch_source(self._source, self.positions)
+        self._feed.watch(self.positions)
         for name, flow in self.positions.flows.items():
             if flow.state == "paused" and (flow.paused_at < self._retry_paused_before or flow.retry_at < time.time()):
                 self.positions.recover(name, flow.reason)
         self._checkpoint()
         self._watched_at = time.monotonic()
+
+    def _end_migrations(self) -> None:
+        for name in [name for name, flow in self.positions.flows.items() if flow.state == "migrating"]:
+            running = self._session.shared_locks.is_held(MIGRATIONS_LOCK)
+            if not table_state(self._session.ledger, name).migrating:
+                self.positions.let_go(name)
+                self._feed.restart()
+                self._version = -1
+            elif not running:
+                self.positions.pause(name, "its migration was interrupted. Run `trueup sync`")
 
     def _load_layouts(self) -> None:
         for name in self._session.held:
@@ -129,66 +127,35 @@ class Follower:
             self._version = -1
         elif error and (isinstance(error, TransientError) or not isinstance(error, TrueupError)):
             raise error
+        elif isinstance(error, MigratingError) and self.positions.flows[name].flowing and job.layout.streamed:
+            self.positions.hold_back(name)
         elif error:
             self.positions.pause(name, str(error), job.seconds)
         elif done := job.result.result():
             self.positions.rejoin(name, done)
             if job.layout.streamed:
-                self._close_stream()  # it starts again from where this table needs it
+                self._feed.restart()
                 self._watched_at = 0
 
-    def _follow(self, until: int | None) -> None:
-        state = self.positions.source
-        if not self._attached:
-            time.sleep(_PATIENCE if until is None else 0.01)
-            return
-        if not self._stream:
-            self._source.slot().free()
-            replication = self._source.connect(replication=True)
-            self._stream = Stream(replication, state.slot, state.publication, self.positions.replay_start)
-        behind = [
-            max(f.until, f.rewritten_at) for f in self.positions.streamed().values() if f.flowing and not f.settled
-        ]
-        goal = None if until is None or (self._background.job and not behind) else max([until, state.position, *behind])
-        batch = self._stream.read(_PATIENCE, goal)
-        changed = batch.tables()
-        tables = [
-            name
-            for name, flow in self.positions.streamed().items()
-            if flow.flowing and int(flow.storage["table"]) in changed
-        ]
-        if tables:
-            moments.wait_until_visible(self._source.connection, batch.transactions, self._session.stop)
-            self._last_batch = time.monotonic()
-        for name in tables:
-            self._apply(name, batch)
-        self.positions.advance(batch.position)
-        if tables or behind:
-            failpoint("batch_applied")
-            self._checkpoint()
-
-    def _apply(self, name: str, batch: Batch) -> None:
+    def _attempt(self, name: str, work: Callable[[Layout], None]) -> None:
         layout, flow = self.positions.layouts.get(name), self.positions.flows.get(name)
         if not (layout and flow and layout.streamed and flow.flowing):
             return  # a migration was noticed partway through this batch
-        oid, since = int(flow.storage["table"]), self.positions.applied(name)
         try:
-            if oid in batch.rows.tables() and (latest := fold(batch.changes(oid, layout, since), layout.key)):
-                apply(self._session.hold(layout), latest, lambda keys: self._source.reader(layout).fetch(keys))
-            if batch.truncation and batch.truncates(oid, since):
-                truncate(self._session.hold(layout), batch.truncation.time)
+            work(layout)
         except LayoutChangedError:
             self._load_layouts()
-            self._apply(name, batch)
+            self._attempt(name, work)
+        except MigratingError:
+            self.positions.hold_back(name)
         except TransientError:
             raise
         except TrueupError as error:
             self._session.release(layout.name, cleanly=False)
             self.positions.pause(layout.name, str(error))
 
-    def _checkpoint(self) -> None:
-        """Rows are durable before this, and the slot hears last."""
+    def _checkpoint(self, *, last: bool = False) -> None:
+        """Rows are durable before this, and the source hears last."""
         self.positions.save(*(fact for writer in self._session.held.values() for fact in writer.settled()))
         failpoint("position_saved")
-        if self._stream:
-            self._stream.acknowledge(self.positions.source.acknowledged)
+        self._feed.acknowledge(self.positions, last=last)

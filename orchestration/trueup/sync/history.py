@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from trueup.days import EVERY_DAY, Days, differing
+from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
 from trueup.progress import bar, log
 from trueup.schema.layout import Layout
@@ -41,9 +42,8 @@ def rollups_from_source(session: Session, layout: Layout, scopes: Scopes) -> Ite
     sieve, built, days = Sieve(raw), [], Days()
     with ExitStack() as cleanup:
         for summary, scope in scopes:
-            if scope:
-                types = {g.name: g.plain_type for g in summary.groups} | {s.name: s.type for s in summary.sums}
-                scratch = cleanup.enter_context(scratch_table(clickhouse, types))
+            if scope and session.can_read(layout):
+                scratch = cleanup.enter_context(scratch_table(clickhouse, summary.types))
                 built.append(FromSource(SummaryTable(raw, summary), scope, scratch))
                 days |= scope
 
@@ -55,7 +55,7 @@ def rollups_from_source(session: Session, layout: Layout, scopes: Scopes) -> Ite
             advance(texts.num_rows)
 
         if days:
-            reader = session.source(layout.source).reader(layout)
+            reader = session.reader(layout)
             with bar(f"Reading expired days of {layout.name}", reader.expected_rows(days)) as advance:
                 reader.scan(days, add)
         yield built, sieve
@@ -84,10 +84,15 @@ def refill(session: Session, writer: Writer) -> None:
     """After the retention was raised: bring raw days back without counting them in rollups again."""
     layout, state = writer.layout, writer.state
     first = max(layout.first_live_day(), layout.first_unpruned_day())
+    if not session.can_read(layout):
+        raise TrueupError(
+            f"the raw days before {state.closed} have expired, and only Postgres can give them back. "
+            f"Add `url` to source {layout.source}, or restore the shorter `retention_days`"
+        )
     days = EVERY_DAY.since(first).before(state.closed)
     log.info("%s: refilling the raw days before %s", layout.name, state.closed)
     discard_closed_rows(writer)
-    reader, sieve = session.source(layout.source).reader(layout), Sieve(writer.raw)
+    reader, sieve = session.reader(layout), Sieve(writer.raw)
 
     def insert(texts: pa.Table) -> None:
         writer.insert(sieve(texts), quiet=True)

@@ -9,6 +9,7 @@ from trueup.failpoints import failpoint
 from trueup.progress import bar, log
 from trueup.sources.postgres.connection import Connection
 from trueup.sources.postgres.reader import TableReader
+from trueup.sources.reader import Reader
 from trueup.store.seals import seal_raw
 from trueup.store.states import LoadPlan
 from trueup.store.writer import Writer
@@ -46,7 +47,7 @@ def load_streamed(writer: Writer, reader: TableReader, plan: LoadPlan) -> None:
         reader.in_parallel(remaining, load_part)
 
 
-def load_snapshot(writer: Writer, reader: TableReader, activity: str) -> None:
+def load_snapshot(writer: Writer, reader: Reader, activity: str) -> None:
     """No stream will mend these rows, so they are read as of one moment."""
     sieve, days, began = Sieve(writer.raw), EVERY_DAY.since(writer.state.closed), time.time()
 

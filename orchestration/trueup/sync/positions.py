@@ -5,12 +5,11 @@ from collections.abc import Iterable
 
 from trueup.progress import log
 from trueup.schema.layout import Layout
-from trueup.sources.postgres.source import PostgresSource
 from trueup.store.claim import Claim
 from trueup.store.ledger import Fact, Ledger
 from trueup.store.states import Flow, flows, source_state
 from trueup.sync.bring_up import BroughtUp
-from trueup.sync.session import source_lock
+from trueup.sync.session import Session, source_lock
 
 RETRY_PAUSED_SECONDS = 15
 
@@ -24,9 +23,10 @@ class Positions:
         self._saved = {("source", name): self.source.text()}
 
     @staticmethod
-    def claim(ledger: Ledger, source: PostgresSource) -> "Positions":
+    def claim(session: Session, source: str) -> "Positions":
         """The caller holds the source's lock."""
-        positions = Positions(ledger, source.name, Claim(ledger, source_lock(source.name), source.locks.confirm))
+        ledger = session.ledger
+        positions = Positions(ledger, source, Claim(ledger, source_lock(source), session.locks(source).confirm))
         positions.track(ledger.layouts().values())
         return positions
 
@@ -38,15 +38,15 @@ class Positions:
             name: self.flows.get(name) or known.get(name) or Flow(since=self.source.position) for name in self.layouts
         }
 
-    def streamed(self) -> dict[str, Flow]:
-        return {name: flow for name, flow in self.flows.items() if self.layouts[name].streamed}
+    def on_slot(self) -> dict[str, Flow]:
+        return {name: flow for name, flow in self.flows.items() if self.layouts[name].uses_slot}
 
     @property
     def replay_start(self) -> int:
         return self._earliest("replaying")
 
     def _earliest(self, *states: str) -> int:
-        return min([self.source.position, *(f.since for f in self.streamed().values() if f.state in states)])
+        return min([self.source.position, *(f.since for f in self.on_slot().values() if f.state in states)])
 
     def applied(self, table: str) -> int:
         """Transactions that committed before this are in the table already."""
@@ -55,7 +55,7 @@ class Positions:
 
     def advance(self, position: int) -> None:
         self.source.position = max(self.source.position, position)
-        for name, flow in self.streamed().items():
+        for name, flow in self.on_slot().items():
             if flow.state == "replaying":
                 flow.since = max(flow.since, position)
                 if flow.since == self.source.position >= flow.until:
@@ -79,6 +79,15 @@ class Positions:
         flow.state, flow.reason, flow.paused_at = "paused", reason, time.time()
         flow.retry_at = flow.paused_at + max(RETRY_PAUSED_SECONDS, 10 * attempt_seconds)
 
+    def hold_back(self, table: str) -> None:
+        """A migration has the table. The stream is kept for it, and goes on for the others."""
+        flow = self.flows[table]
+        flow.state, flow.since = "migrating", self.applied(table)
+
+    def let_go(self, table: str) -> None:
+        flow = self.flows[table]
+        flow.state, flow.until = "replaying", max(flow.until, self.source.position)
+
     def rejoin(self, table: str, done: BroughtUp) -> None:
         state = "replaying" if self.layouts[table].streamed else "live"
         self.flows[table] = Flow(
@@ -88,7 +97,7 @@ class Positions:
     def restart_at(self, position: int) -> None:
         """There is a gap in the stream, so no table can rely on it."""
         self.source.position = self.source.watched = position
-        for flow in self.streamed().values():
+        for flow in self.on_slot().values():
             if flow.state != "paused":
                 flow.state, flow.since = "recovering" if flow.shape else "loading", position
                 flow.reason = "the stream has a gap" if flow.shape else ""
@@ -96,7 +105,7 @@ class Positions:
 
     def save(self, *more: Fact) -> None:
         """Write whatever changed, in one insert. Only then may the slot be told `source.acknowledged`."""
-        self.source.acknowledged = self._earliest("loading", "recovering", "replaying")
+        self.source.acknowledged = self._earliest("loading", "recovering", "replaying", "migrating")
         now = {("flow", name): flow.text() for name, flow in self.flows.items()}
         now["source", self._name] = self.source.text()
         changed = {about: text for about, text in now.items() if self._saved.get(about) != text}

@@ -12,6 +12,7 @@ from trueup.store.seals import Seals, seal_expired, seal_raw
 from trueup.store.states import table_state
 from trueup.sync.apply import apply_rows
 from trueup.sync.difference import comparable_days, true_up_days
+from trueup.sync.landing import land, last_landing
 from trueup.sync.session import Session
 
 
@@ -33,6 +34,15 @@ def for_each_table(session: Session, layouts: Iterable[Layout], work: Callable[[
 def take_snapshot(session: Session, layout: Layout) -> None:
     """The difference over the whole table. For a cursor table, this is what finds deletes."""
     true_up_days(session, layout, comparable_days(session, layout, EVERY_DAY))
+
+
+def refresh(session: Session, layout: Layout) -> None:
+    """A snapshot, after a sync if Airbyte lands the table. One sync serves all of its connection's tables."""
+    if layout.source_type == "airbyte":
+        landing = last_landing(session.ledger, layout.source)
+        if landing.ended < table_state(session.ledger, layout.name).read_at:
+            land(session, layout.source)
+    take_snapshot(session, layout)
 
 
 def seal_due(session: Session, layout: Layout) -> None:

@@ -9,12 +9,13 @@ from contextlib import closing, contextmanager, suppress
 from trueup.errors import TransientError, TrueupError
 from trueup.progress import log
 from trueup.schema.layout import Layout
-from trueup.sources.postgres import moments
-from trueup.sources.postgres.preflight import streaming_checks
 from trueup.sources.postgres.source import PostgresSource
-from trueup.store.states import Flow, TableState, flows, source_state, table_states
+from trueup.store.states import Flow, TableState, flows, table_states
 from trueup.sync.attachment import detach
+from trueup.sync.feeds import feed_of
+from trueup.sync.feeds.feed import Feed
 from trueup.sync.follower import Follower
+from trueup.sync.landing import land
 from trueup.sync.positions import RETRY_PAUSED_SECONDS, Positions
 from trueup.sync.routine import for_each_table, poll_cursor, take_snapshot
 from trueup.sync.session import Session, source_lock
@@ -25,14 +26,14 @@ _LONGEST_BACKOFF = 15
 
 
 @contextmanager
-def following(session: Session, source: str, *, polls: bool = False, snapshots: bool = False) -> Iterator[Follower]:
+def following(feed: Feed, *, polls: bool = False, snapshots: bool = False) -> Iterator[Follower]:
     """The caller has taken the source's lock. This gives it back."""
     try:
-        with closing(Follower(session, source, polls=polls, snapshots=snapshots)) as follower:
+        with closing(Follower(feed, polls=polls, snapshots=snapshots)) as follower:
             yield follower
             follower.finish()
     finally:
-        session.source(source).locks.release(source_lock(source))
+        feed.session.locks(feed.name).release(source_lock(feed.name))
 
 
 def catch_up(session: Session, name: str, only: str | None = None) -> None:
@@ -40,39 +41,29 @@ def catch_up(session: Session, name: str, only: str | None = None) -> None:
 
     With `only`, wait for no other table, and leave it to the caller to read a table that has no stream.
     """
-    source, began = session.source(name), time.time()
+    if not only and session.workspace.source(name).type == "airbyte":
+        land(session, name)
+    began, told = time.time(), False
     layouts = [layout for layout in session.ledger.layouts().values() if layout.source == name]
-    target = _target(source) if any(layout.streamed for layout in layouts) else 0
-    told = False
-    while not source.locks.try_take(source_lock(name)):
-        if _caught_up_by_another(session, name, [each for each in layouts if only in (None, each.name)], target, began):
-            break
-        if not told and time.time() - began > 5:
-            told = True
-            log.info("Another Trueup process is following %s. Waiting for it to catch up", name)
-        time.sleep(0.1)
-    else:
-        with following(session, name) as follower:
-            while follower.busy or (follower.positions.streamed() and follower.positions.source.position < target):
-                follower.step(target)
+    awaited = [layout for layout in layouts if only in (None, layout.name)]
+    with closing(feed_of(session, name)) as feed:
+        feed.aim(layouts)
+        while not session.locks(name).try_take(source_lock(name)):
+            if feed.reached_by_another(awaited) and _settled_by_another(session, awaited, began):
+                break
+            if not told and time.time() - began > 5:
+                told = True
+                log.info("Another Trueup process is following %s. Waiting for it to catch up", name)
+            time.sleep(0.1)
+        else:
+            with following(feed) as follower:
+                while follower.busy or feed.behind(follower.positions):
+                    follower.step()
     if not only:
         _read_unstreamed(session, layouts, began)
 
 
-def _target(source: PostgresSource) -> int:
-    try:
-        return moments.mark(source.connection)
-    except TrueupError:
-        checks = streaming_checks(source.connection, needs_slot=False, needs_publication=False)
-        if problem := next((check.problem for check in checks if check.problem and not check.advisory), None):
-            raise TrueupError(problem) from None
-        raise
-
-
-def _caught_up_by_another(session: Session, name: str, layouts: list[Layout], target: int, began: float) -> bool:
-    state = source_state(session.ledger, name)
-    if min(state.position, state.watched) < target:
-        return False
+def _settled_by_another(session: Session, layouts: list[Layout], began: float) -> bool:
     states, flowing = table_states(session.ledger), flows(session.ledger)
     for layout in layouts:
         flow, table = flowing.get(layout.name, Flow()), states.get(layout.name, TableState())
@@ -110,10 +101,10 @@ def follow(
     while not stop.is_set():
         with Session(workspace, stop=stop) as session:
             try:
-                while not session.source(name).locks.try_take(source_lock(name)):
+                while not session.locks(name).try_take(source_lock(name)):
                     if not carry_on(None) or stop.wait(1):
                         return
-                with following(session, name, polls=True, snapshots=snapshots) as follower:
+                with following(feed_of(session, name), polls=True, snapshots=snapshots) as follower:
                     while carry_on(follower) and not stop.is_set():
                         follower.step()
                         backoff, slot = 0, follower.positions.source.slot
@@ -144,7 +135,7 @@ def follow_all(workspace: Workspace) -> None:
 
 
 def detach_source(session: Session, name: str) -> list[str]:
-    if not session.ledger.id:
+    if not session.ledger.id or session.workspace.source(name).type != "postgres":
         return []
     source = session.source(name)
     if not source.locks.try_take(source_lock(name)):
@@ -152,14 +143,15 @@ def detach_source(session: Session, name: str) -> list[str]:
             f"Another Trueup process is following {name}. Stop it first, with `trueup down` if it is Dagster's."
         )
     try:
-        return detach(source, Positions.claim(session.ledger, source))
+        return detach(source, Positions.claim(session, name))
     finally:
         source.locks.release(source_lock(name))
 
 
 def guard_wal(session: Session, name: str, slot_name: str) -> None:
     """Keep to `max_wal` even while ClickHouse, and with it the ledger, is out of reach."""
-    limit = session.workspace.declaration.sources[name].max_wal
+    declared = session.workspace.source(name)
+    limit = declared.max_wal if declared.type == "postgres" else None
     if not (limit and slot_name):
         return
     with suppress(TrueupError):
@@ -178,7 +170,7 @@ def retrying(workspace: Workspace, work: Callable[[Session], None], attempts: in
             if not attempt:
                 session.ledger.create()
                 for name in workspace.declaration.sources_in_use:
-                    session.source(name)
+                    session.locks(name)
             try:
                 return work(session)
             except TransientError as error:

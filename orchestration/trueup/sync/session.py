@@ -8,11 +8,19 @@ from typing import Self
 
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
+from trueup.sources.airbyte.landed import LandedTable
+from trueup.sources.locks import FileLocks, Locks
+from trueup.sources.postgres.connection import Connection
+from trueup.sources.postgres.locks import AdvisoryLocks
 from trueup.sources.postgres.source import PostgresSource
+from trueup.sources.reader import Reader
 from trueup.store.client import ClickHouse
 from trueup.store.ledger import Ledger
-from trueup.store.writer import Writer, Written, claim_table
+from trueup.store.states import table_state
+from trueup.store.writer import Writer, Written, claim_table, refuse_if_migrating
 from trueup.workspace.folder import Workspace
+
+MIGRATIONS_LOCK = "migrations"
 
 
 def table_lock(name: str) -> str:
@@ -31,6 +39,7 @@ class Session:
         self.stop = stop or threading.Event()
         self._ledger = ledger
         self._sources: dict[str, PostgresSource] = {}
+        self._locks: dict[str, Locks] = {}
         self._writers: dict[str, Writer] = {}
         self._written: dict[str, Written] = {}
 
@@ -43,11 +52,14 @@ class Session:
     def close(self) -> None:
         for source in self._sources.values():
             source.connection.close()
+        for locks in self._locks.values():
+            locks.close()
 
     def reopen(self) -> None:
         """After a failure, which may have left a connection in the middle of a COPY. Every lock is given up."""
         self.close()
         self._sources.clear()
+        self._locks.clear()
         self._writers.clear()
 
     def interrupt(self) -> None:
@@ -61,9 +73,40 @@ class Session:
         return self._ledger or Ledger(ClickHouse(self.workspace.clickhouse(), self.workspace.database))
 
     def source(self, name: str) -> PostgresSource:
+        """The Postgres that the source is, or has behind it."""
         if name not in self._sources:
             self._sources[name] = PostgresSource(self.workspace, name, self.ledger.id, self.stop)
         return self._sources[name]
+
+    def locks(self, source: str) -> Locks:
+        """In the source if it is a Postgres. Else in the state database, the Postgres behind it, or local files."""
+        if source not in self._locks:
+            workspace, declared = self.workspace, self.workspace.source(source)
+            if declared.type != "postgres" and (url := workspace.declaration.state.url):
+                self._locks[source] = AdvisoryLocks(Connection(workspace.expand(url, "state", "url")), self.ledger.id)
+            elif declared.url:
+                self._locks[source] = self.source(source).locks
+            else:
+                self._locks[source] = FileLocks(workspace.state / "locks")
+        return self._locks[source]
+
+    @property
+    def shared_locks(self) -> Locks:
+        """For what belongs to no one source."""
+        return self.locks(min(self.workspace.declaration.sources))
+
+    def can_read(self, layout: Layout) -> bool:
+        """Whether there is more of the table to ask than its stream."""
+        return layout.source_type != "debezium" or bool(self.workspace.source(layout.source).url)
+
+    def reader(self, layout: Layout) -> Reader:
+        """The rows that the raw table is meant to hold."""
+        if layout.source_type == "airbyte":
+            return LandedTable(self.workspace, self.ledger.clickhouse, layout.source, layout.relation).reader(layout)
+        return self.source(layout.source).reader(layout)
+
+    def activity(self, layout: Layout) -> str:
+        return self.source(layout.source).activity(layout) if layout.source_type == "postgres" else ""
 
     def layouts(self, names: list[str] | None = None) -> list[Layout]:
         """The named tables, or all declared ones, as they were last migrated."""
@@ -91,8 +134,9 @@ class Session:
     def hold(self, layout: Layout) -> Writer:
         """Take the table's lock, unless this session has it, and keep it until `release`."""
         if layout.name not in self._writers:
-            locks = self.source(layout.source).locks
+            locks = self.locks(layout.source)
             if not locks.try_take(table_lock(layout.name)):
+                refuse_if_migrating(layout.name, table_state(self.ledger, layout.name))
                 for other in self.held:  # whoever has this lock may be waiting for one of those
                     self.release(other)
                 locks.take(table_lock(layout.name))
@@ -111,7 +155,7 @@ class Session:
                 if cleanly:
                     writer.close()
             finally:
-                self.source(writer.layout.source).locks.release(table_lock(table))
+                self.locks(writer.layout.source).release(table_lock(table))
 
     @contextmanager
     def writer(self, layout: Layout) -> Iterator[Writer]:

@@ -13,13 +13,15 @@ def why_outdated(layout: Layout, state: TableState, flow: Flow) -> str | None:
     """Why a migration left a flowing table unlike its source."""
     if flow.shape != state.shape(layout):
         return "its columns or its source were migrated"
+    if state.log.has_gap:
+        return "its log has a gap"
     if state.needs_refill(layout):
         return "its retention was raised"
     return None
 
 
 def watch_source(source: PostgresSource, positions: Positions) -> None:
-    streamed = [positions.layouts[name] for name in positions.streamed()]
+    streamed = [positions.layouts[name] for name in positions.on_slot()]
     if not streamed:
         return
     if gap := why_unusable(source, positions.source, source.slot().status()):
@@ -37,7 +39,7 @@ def watch_source(source: PostgresSource, positions: Positions) -> None:
         if problem := source.problem(layout, relation):
             positions.pause(layout.name, problem)
         elif relation:
-            storage = storage_of(relation, members.get(relation.oid))
+            storage = storage_of(relation, layout, members.get(relation.oid))
             if storage_changed(flow.storage, storage):
                 # Not at once: the stream may still hold rows that the source has pruned since.
                 flow.rewritten_at = moments.flushed(source.connection)

@@ -47,6 +47,8 @@ class Report:
     rows: int = 0
     days: int = 0
     in_flight: int = 0
+    note: str | None = None
+    """What could not be compared."""
     findings: list[Finding] = field(default_factory=list)
 
     @property

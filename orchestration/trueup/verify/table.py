@@ -3,7 +3,7 @@
 from trueup.days import EVERY_DAY, Days
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
-from trueup.store.rejected import read_rejected
+from trueup.store.rejected import RejectedRows, all_rejected
 from trueup.store.scratch import drop_abandoned
 from trueup.store.states import table_state
 from trueup.sync.difference import comparable_days, true_up_days
@@ -26,6 +26,8 @@ def verify(
     _require_loaded(session, layout)
     drop_abandoned(session.ledger.clickhouse)
     report = _check(session, layout, days, repair=repair)
+    if repair and days == EVERY_DAY and layout.source_type == "debezium" and session.can_read(layout):
+        dismiss(session, layout, rows=False)  # whatever those messages said, the source has now been asked
     if repair and report.findings:
         faulty = Days.of(finding.day for finding in report.findings if finding.check != "rejected").widened()
         if reseal:
@@ -49,6 +51,16 @@ def backfill(session: Session, layout: Layout, days: Days) -> None:
     true_up_days(session, layout, comparable_days(session, layout, days))
     _true_up_summaries(session, layout, days, rollups=True)
     _rebuild_sealed(session, layout, days)
+
+
+def dismiss(session: Session, layout: Layout, *, rows: bool) -> int:
+    """Forget the messages that are set aside, and perhaps the rows. Return how many there were."""
+    with session.writer(layout) as writer:
+        lists = [RejectedRows(session.ledger, writer.claim, layout, messages=True), *[writer.rejected] * rows]
+        count = sum(len(each.current) for each in lists)
+        for each in lists:
+            each.release_all()
+    return count
 
 
 def _true_up_summaries(session: Session, layout: Layout, days: Days, *, rollups: bool) -> None:
@@ -88,11 +100,11 @@ def _check(session: Session, layout: Layout, days: Days, *, repair: bool) -> Rep
 
 
 def rejected_findings(session: Session, layout: Layout) -> list[Finding]:
-    rejected = list(read_rejected(session.ledger, layout.name).values())
+    rejected = all_rejected(session.ledger, layout)
     findings = [
         Finding("rejected", layout.name, each.day, str(each), columns=[each.column])
         for each in rejected[:_MOST_REJECTED_SHOWN]
     ]
     if more := len(rejected) - len(findings):
-        findings.append(Finding("rejected", layout.name, None, f"{more:,} more rows are set aside, in _tu_rejected"))
+        findings.append(Finding("rejected", layout.name, None, f"{more:,} more are set aside, in _tu_rejected"))
     return findings

@@ -4,60 +4,25 @@ import hashlib
 import json
 from collections import Counter
 from datetime import timedelta
-from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from trueup.workspace.scalars import AnyCase, Columns, Cron, DayCount, Duration, Metric, Name, Size
+from trueup.workspace.scalars import AnyCase, Columns, Cron, DayCount, Duration, Metric, Name
+from trueup.workspace.sections import MisplacedError, Section, suggestion
+from trueup.workspace.sources import Source
 
 Capture = Literal["cdc", "cursor", "snapshot"]
 Partitioning = Literal["day", "month", "none"]
 
 
-class MisplacedError(ValueError):
-    """A fault found by looking at a whole section, with the path to the key that is at fault."""
-
-    def __init__(self, message: str, *path: str) -> None:
-        super().__init__(message)
-        self.path = path
-
-
-def suggestion(word: str, choices: list[str]) -> str:
-    """A sentence that offers the nearest choice, or else lists them."""
-    lowered = {choice.lower(): choice for choice in choices}
-    if close := get_close_matches(word.lower(), lowered, n=1):
-        return f"Did you mean {lowered[close[0]]!r}?"
-    return f"Choose from: {', '.join(choices[:30])}{', ...' * (len(choices) > 30)}." if choices else "There are none."
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given:
-            if key not in known:
-                raise MisplacedError(f"unknown key {key!r}. {suggestion(key, known)}", key)
-        return {key: value for key, value in given.items() if value is not None}
-
-
-class Source(Section):
-    type: Annotated[Literal["postgres"], AnyCase]
-    url: str = Field(repr=False)
-    slot: str | None = None
-    publication: str | None = None
-    max_connections: int = Field(4, ge=3, le=64)
-    max_wal: Size | None = None
-
-
 class ClickHouse(Section):
     url: str | None = Field(None, repr=False)
     database: str = "analytics"
+
+
+class StateDatabase(Section):
+    url: str | None = Field(None, repr=False)
 
 
 class Schedules(Section):
@@ -104,9 +69,8 @@ class Table(Section):
         """An extract has no change stream, so its default differs."""
         return self.capture or ("cursor" if self.cursor else "snapshot" if self.extract else "cdc")
 
-    @property
-    def allowed_lag(self) -> timedelta:
-        return self.freshness or timedelta(minutes=120 if self.captured_by == "snapshot" else 5)
+    def allowed_lag(self, capture: Capture) -> timedelta:
+        return self.freshness or timedelta(minutes=120 if capture == "snapshot" else 5)
 
     @property
     def fingerprint(self) -> str:
@@ -134,6 +98,7 @@ class Declaration(Section):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     sources: dict[Name, Source] = Field(min_length=1)
     clickhouse: ClickHouse = ClickHouse()
+    state: StateDatabase = StateDatabase()
     schedules: Schedules = Schedules()
     alerts: Alerts = Alerts()
     tables: dict[Name, Table] = {}
@@ -149,6 +114,10 @@ class Declaration(Section):
             if table.source not in self.sources:
                 hint = suggestion(table.source, list(self.sources))
                 raise MisplacedError(f"no source is named {table.source!r}. {hint}", "tables", name, "source")
+            kind = self.sources[table.source].type
+            if kind != "postgres" and (given := [k for k in ("extract", "capture", "cursor") if getattr(table, k)]):
+                message = f"only a postgres source takes `{given[0]}`, and {table.source} is {kind}. Remove it"
+                raise MisplacedError(message, "tables", name, given[0])
             taken.update([name, f"{name}_raw", *table.rollups])
             if clash := [each for each, uses in taken.items() if uses > 1]:
                 raise MisplacedError(

@@ -10,8 +10,10 @@ from dotenv import dotenv_values
 
 from trueup.errors import TrueupError
 from trueup.local import engine
-from trueup.workspace.declaration import Declaration, suggestion
+from trueup.workspace.declaration import Declaration
 from trueup.workspace.reader import YamlFile, read_text
+from trueup.workspace.sections import suggestion
+from trueup.workspace.sources import Source
 
 FILE_NAME = "trueup.yaml"
 _CLICKHOUSE_URL_FORM = "write http(s)://user:password@host:port, with special characters percent-encoded"
@@ -57,7 +59,14 @@ class Workspace:
         return dotenv_values(stream=io.StringIO(read_text(file)), interpolate=False) if file.exists() else {}
 
     def source_url(self, source: str) -> str:
-        return self.expand(self.declaration.sources[source].url, "sources", source, "url")
+        if not (url := self.declaration.sources[source].url):
+            raise self.file.error(("sources", source), "this needs the Postgres behind the source. Add its `url`")
+        return self.expand(url, "sources", source, "url")
+
+    def source(self, name: str) -> Source:
+        if name not in self.declaration.sources:
+            raise TrueupError(f"Source {name!r} has tables but is no longer declared. Put it back in {FILE_NAME}.")
+        return self.declaration.sources[name]
 
     def table_names(self, asked: list[str] | None) -> list[str]:
         """The tables that a command was given, or all of them."""

@@ -7,7 +7,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from trueup.errors import TrueupError
-from trueup.workspace.declaration import MisplacedError
+from trueup.workspace.sections import MisplacedError
 
 KeyPath = tuple[str, ...]
 Model = TypeVar("Model", bound=BaseModel)

@@ -15,6 +15,10 @@ _SECONDS |= {"d": 86400, "day": 86400}
 _BYTES = {"kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30, "tb": 1 << 40}
 
 
+def is_reserved(column: str) -> bool:
+    return column in ("_sign", "_version") or column.startswith(RESERVED_PREFIX)
+
+
 def _amount(text: Any, units: dict[str, int], examples: str) -> float:
     match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,2})?) *([a-z]+?)s?", str(text).strip().lower())
     unit = match and match[2].replace("ib", "b")

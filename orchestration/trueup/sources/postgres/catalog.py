@@ -36,8 +36,10 @@ _FEW_VALUES = 5_000
 
 class Attribute(BaseModel):
     name: str
-    type_oid: int
-    modifier: int
+    number: int = 0
+    type_oid: int = 0
+    modifier: int = -1
+    default: str | None = None
     base_type: str = ""
     nullable: bool = True
     generated: bool = False
@@ -47,7 +49,7 @@ class Attribute(BaseModel):
 
     def column(self) -> Column:
         column = column_of(self.name, self.base_type, nullable=self.nullable)
-        return column.model_copy(update={"generated": self.generated, "comment": self.comment})
+        return column.model_copy(update=self.model_dump(include={"generated", "comment", "number", "default"}))
 
 
 class Leaf(BaseModel):

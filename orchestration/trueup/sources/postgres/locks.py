@@ -1,14 +1,15 @@
-"""Advisory locks at the source, which every process and host that serves one ledger can see."""
+"""Advisory locks in a Postgres, which every process and host that serves one ledger can see."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 
 from trueup.errors import TransientError, TrueupError
 from trueup.progress import log
+from trueup.sources.locks import Locks
 from trueup.sources.postgres.connection import Connection, lock_key
 
 
-class Locks:
+class AdvisoryLocks(Locks):
     """They live as long as the connection, which is never reopened: a lost lock stays lost."""
 
     def __init__(self, connection: Connection, ledger_id: str) -> None:
@@ -18,7 +19,6 @@ class Locks:
         return bool(self._connection.value("SELECT pg_try_advisory_lock(%s)", [self._key(subject)]))
 
     def take(self, subject: str) -> None:
-        """Queue for the lock. Holders that can give way do so when they see a queue."""
         if self.try_take(subject):
             return
         try:
@@ -32,13 +32,8 @@ class Locks:
         with suppress(TrueupError):  # a connection that cannot answer is about to be closed
             self._connection.rows("SELECT pg_advisory_unlock(%s)", [self._key(subject)])
 
-    @contextmanager
-    def holding(self, subject: str) -> Iterator[None]:
-        self.take(subject)
-        try:
-            yield
-        finally:
-            self.release(subject)
+    def close(self) -> None:
+        self._connection.close()
 
     def confirm(self) -> None:
         self._connection.rows("SELECT")

@@ -93,7 +93,7 @@ class RowMessages:
             rows=rows.take(order) if len(deletes) else rows,
             deleted_at=deleted_at[order],
             unchanged={name: np.concatenate([mask, deletes])[order] for name, mask in new.unchanged.items()},
-            incomplete=bool(not_sent),
+            incomplete=np.ones(len(order), bool) if not_sent else None,
         )
 
     def _tuples(self, starts: Indexes, sent: Sequence[str], wanted: Collection[str]) -> _Tuples:

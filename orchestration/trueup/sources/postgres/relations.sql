@@ -50,6 +50,7 @@ SELECT named.name, json_build_object(
     'attributes', array(
         SELECT json_build_object(
             'name', a.attname,
+            'number', a.attnum,
             'type_oid', a.atttypid::int8,
             'modifier', a.atttypmod,
             'nullable', NOT a.attnotnull,

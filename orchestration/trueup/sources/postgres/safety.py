@@ -46,6 +46,8 @@ def drift(relation: Relation, layout: Layout) -> str | None:
     for planned in layout.columns:
         attribute = relation.attribute(planned.name)
         if not attribute:
+            if name := renames(relation, layout).get(planned.name):
+                return f"column {planned.name!r} was renamed to {name!r} at the source. Run `trueup plan`"
             return f"column {planned.name!r} is gone from the source. Run `trueup plan`"
         if not _still_flows(planned, attribute.column()):
             return (
@@ -53,6 +55,19 @@ def drift(relation: Relation, layout: Layout) -> str | None:
                 "Run `trueup plan`"
             )
     return None
+
+
+def renames(relation: Relation, layout: Layout) -> dict[str, str]:
+    """New names by old ones. Column numbers count only if all the others still match: a restored dump renumbers."""
+    now = {each.name: each.number for each in relation.attributes}
+    if any(now.get(each.name, each.number) != each.number for each in layout.columns):
+        return {}
+    unplanned = {number: name for name, number in now.items() if number and name not in layout.names}
+    return {
+        each.name: unplanned[each.number]
+        for each in layout.columns
+        if each.name not in now and each.number in unplanned
+    }
 
 
 def _still_flows(planned: Column, live: Column) -> bool:

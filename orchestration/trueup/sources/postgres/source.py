@@ -1,4 +1,4 @@
-"""One declared Postgres source, with one connection for catalog reads and locks."""
+"""The Postgres that a source is, or has behind it, with one connection for catalog reads and locks."""
 
 import threading
 from functools import cached_property
@@ -8,7 +8,7 @@ from trueup.schema.layout import Layout
 from trueup.sources.postgres import catalog, safety
 from trueup.sources.postgres.catalog import Relation
 from trueup.sources.postgres.connection import Connection, lock_key
-from trueup.sources.postgres.locks import Locks
+from trueup.sources.postgres.locks import AdvisoryLocks
 from trueup.sources.postgres.reader import TableReader
 from trueup.sources.postgres.replication import Publication, Slot
 from trueup.workspace.folder import Workspace
@@ -16,13 +16,12 @@ from trueup.workspace.folder import Workspace
 
 class PostgresSource:
     def __init__(self, workspace: Workspace, name: str, ledger_id: str, stop: threading.Event) -> None:
-        if name not in workspace.declaration.sources:
-            raise TrueupError(f"Source {name!r} has tables but is no longer declared. Put it back in trueup.yaml.")
-        self.name, self.declared, self.stop = name, workspace.declaration.sources[name], stop
+        self.name, self.declared, self.stop = name, workspace.source(name), stop
+        self.max_wal = self.declared.max_wal if self.declared.type == "postgres" else None
         self._workspace, self._ledger_id = workspace, ledger_id
         self._url = workspace.source_url(name)
         self.connection = self.connect()
-        self.locks = Locks(self.connection, ledger_id)
+        self.locks = AdvisoryLocks(self.connection, ledger_id)
 
     def connect(self, *, replication: bool = False) -> Connection:
         return Connection(self._url, replication=replication)
@@ -40,7 +39,7 @@ class PostgresSource:
         return Publication(self.connection, name or self._expanded("publication") or self.slot().name, self._ledger_id)
 
     def _expanded(self, key: str) -> str:
-        return self._workspace.expand(getattr(self.declared, key) or "", "sources", self.name, key)
+        return self._workspace.expand(getattr(self.declared, key, None) or "", "sources", self.name, key)
 
     def problem(self, layout: Layout, relation: Relation | None) -> str | None:
         """Why the table cannot be kept as it is planned."""
@@ -51,7 +50,7 @@ class PostgresSource:
         return safety.drift(relation, layout) or safety.why_unreadable(relation, layout.names, self.role)
 
     def hazard(self, layout: Layout, relation: Relation) -> str | None:
-        return safety.why_not_streamable(relation, layout.key, self.connection.version) if layout.streamed else None
+        return safety.why_not_streamable(relation, layout.key, self.connection.version) if layout.uses_slot else None
 
     def relation(self, layout: Layout) -> Relation:
         if layout.extract:
@@ -79,10 +78,12 @@ class PostgresSource:
         )
 
 
-def storage_of(relation: Relation, membership: str | None) -> dict[str, str]:
+def storage_of(relation: Relation, layout: Layout, membership: str | None) -> dict[str, str]:
     """Identifiers that change when a table's rows may have changed with no event."""
     files = {str(leaf.oid): str(leaf.file) for leaf in relation.leaves}
-    return {"table": str(relation.oid), "publication": membership or "", **files}
+    # A column that was dropped and added again under its name has new values, and sent no event.
+    columns = {f"column {each.name}": str(each.number) for each in relation.attributes if each.name in layout.names}
+    return {"table": str(relation.oid), "publication": membership or "", **files, **columns}
 
 
 def storage_changed(before: dict[str, str], now: dict[str, str]) -> bool:

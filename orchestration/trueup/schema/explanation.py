@@ -1,0 +1,35 @@
+"""A table's change of layout, in words."""
+
+from collections.abc import Iterator
+
+from trueup.schema.changes import Alteration
+from trueup.schema.layout import Layout
+from trueup.schema.lineage import forerunners, inherited_rows
+
+
+def explained(old: Layout, new: Layout | None, *, can_reread: bool) -> Iterator[str]:
+    if not new:
+        yield "it is no longer declared, and is dropped"
+        return
+    change, was = Alteration(old, new), forerunners(old, new)
+    for name, earlier in change.renamed.items():
+        yield f"column {earlier!r} is now {name!r}, and keeps its values"
+    for column in map(new.column, change.added):
+        value = "NULL" if column.default is None else f"{column.default!r}, the default in the messages' schema"
+        older = "from the source" if can_reread else f"from their messages, or else {value}"
+        yield f"column {column.name!r} ({column.source_type}) is new. Stored rows get its values {older}"
+    for name in change.retyped:
+        yield f"column {name!r} goes from {was[name].plain_type} to {new.column(name).plain_type}"
+    for name in change.dropped:
+        hint = f". If it was renamed, add --rename {new.name}.{name}={change.added[0]}" if change.added else ""
+        yield f"column {name!r} is gone{hint}"
+    if change.copies:
+        yield f"{new.raw} is copied beside itself, sorted by ({', '.join(new.order_by)}), and swapped"
+    if old.retention_days != new.retention_days:
+        yield f"raw rows are kept for {f'{new.retention_days} days' if new.retention_days else 'ever'}"
+    for name in dict.fromkeys([*old.rollups, *new.rollups]):
+        if name not in old.rollups or name not in new.rollups:
+            yield f"rollup {name} is {'new, and will be filled' if name in new.rollups else 'dropped'}"
+        elif name in change.rebuilt_rollups:
+            keeps = old.has_sealed and inherited_rows(old, new, name)
+            yield f"rollup {name} is rebuilt beside the old one and swapped{', with its sealed days' if keeps else ''}"

@@ -1,0 +1,1 @@
+"""Airbyte: running a connection's sync, and reading what its ClickHouse destination landed."""

@@ -1,0 +1,127 @@
+"""Reads one message as a change event, or says what is wrong with it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from trueup.sources.debezium.files import PARTITION
+from trueup.sources.debezium.log import Message
+
+Json = dict[str, Any]
+AVRO = "it is Avro, which is not supported yet. Use Kafka's JsonConverter"
+
+
+@dataclass(slots=True)
+class Event:
+    message: Message
+    op: str = ""
+    """Debezium's c, r, u, d or t. Empty for a message that changes nothing."""
+    problem: str = ""
+    table: tuple[str, str] | None = None
+    key: Json = field(default_factory=dict)
+    before: Json | None = None
+    after: Json | None = None
+    fields: list[Json] | None = None
+    """The row's schema, if messages have one."""
+    time: int = 0
+    """Of the commit, in Unix microseconds."""
+    stamp: tuple[int, int] = (0, 0)
+    """When the connector sent it. This orders the events of different partitions, and nothing else."""
+    change: str = ""
+    """What the two halves of a key change have in common."""
+
+    def is_of(self, table: tuple[str, str]) -> bool:
+        return self.table in (None, table) and bool(self.op or self.problem)
+
+
+def parse(message: Message) -> Event:
+    event = Event(message)
+    try:
+        key, value = _documents(message)
+        key, key_schema = _unwrapped(key)
+        event.key = key if isinstance(key, dict) else {}
+        if value is not None:
+            _read_envelope(event, *_unwrapped(value))
+        elif event.key and message.partition != PARTITION:  # compaction may have left only the tombstone
+            event.op, event.time, event.fields = "d", message.sent_at, _checked(key_schema and key_schema["fields"])
+    except ValueError as error:
+        event.op, event.problem = "", str(error)
+    except (KeyError, TypeError, AttributeError):
+        event.op, event.problem = "", "its envelope or its schema is not as Debezium writes them"
+    return event
+
+
+def _documents(message: Message) -> tuple[Any, Any]:
+    value = _json(message.value)
+    if message.partition != PARTITION:
+        try:
+            return _json(message.key), value
+        except ValueError:  # keys have a converter of their own, and only a tombstone needs one
+            if value is None:
+                raise
+            return None, value
+    if isinstance(value, dict) and "value" in value:
+        key, value = (
+            _json(part.encode()) if isinstance(part, str) else part for part in (value.get("key"), value["value"])
+        )
+        return key, value
+    return None, value
+
+
+def _json(text: bytes | None) -> Any:
+    if not text:
+        return None
+    if text[0] == 0 and len(text) > 5:
+        raise ValueError(AVRO)
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON on one line, in UTF-8 ({error.msg} at character {error.pos + 1})") from None
+
+
+def _unwrapped(document: Any) -> tuple[Any, Json | None]:
+    if isinstance(document, dict) and "payload" in document and document.keys() <= {"schema", "payload"}:
+        return document["payload"], document.get("schema")
+    return document, None
+
+
+def _read_envelope(event: Event, envelope: Any, schema: Json | None) -> None:
+    if envelope is None:
+        return
+    if not isinstance(envelope, dict):
+        raise ValueError('it is not a JSON object. In a file, write one {"key": ..., "value": ...} on each line')
+    if "op" not in envelope:
+        if envelope.keys() == {"ts_ms"} or {"status", "event_count"} <= envelope.keys():  # a heartbeat, a transaction
+            return
+        raise ValueError("it has no `op`. Trueup reads Debezium's whole envelope, with no transform that flattens it")
+    op, source = envelope["op"], envelope.get("source")
+    if op == "m":
+        return
+    if not isinstance(source, dict) or not all(isinstance(source.get(name), str) for name in ("schema", "table")):
+        raise ValueError("its `source` names no schema and table")
+    event.table = source["schema"], source["table"]
+    if op not in ("c", "r", "u", "d", "t"):
+        raise ValueError("its `op` is none of c, r, u, d and t")
+    event.op, event.before, event.after = op, envelope.get("before"), envelope.get("after")
+    if not isinstance(event.before, dict | None) or (op in "cru" and not isinstance(event.after, dict)):
+        raise ValueError("its `before` or `after` is not a row")
+    if schema:
+        event.fields = _checked({each["field"]: each for each in schema["fields"]}["after"]["fields"])
+    lsn = _whole(source, "lsn")
+    event.time = _whole(source, "ts_us") or _whole(source, "ts_ms") * 1000
+    event.stamp = _whole(envelope, "ts_ns") or _whole(envelope, "ts_ms") * 1_000_000, lsn
+    event.change = f"{lsn}/{_whole(source, 'txId')}" if lsn else ""
+
+
+def _checked(fields: Any) -> list[Json] | None:
+    if fields and not all(isinstance(each["field"], str) and isinstance(each["type"], str) for each in fields):
+        raise TypeError
+    return list(fields) if fields else None
+
+
+def _whole(document: Json, name: str) -> int:
+    value = document.get(name) or 0
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise ValueError(f"its `{name}` is not a whole number")
+    return value

@@ -1,0 +1,22 @@
+"""A table's name as it is written in SQL, for sources that have no Postgres to parse it."""
+
+import re
+
+from trueup.errors import TrueupError
+from trueup.quoting import pg_name
+
+_PART = r'\s*(?:"((?:[^"]|"")+)"|([^\s".]+))\s*'
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """Its schema and its bare name."""
+    if not (match := re.fullmatch(rf"(?:{_PART}\.)?{_PART}", name)):
+        raise TrueupError(f'{name!r} is not the name of a table. Write it as in SQL: public.events, or public."Events"')
+    quoted_schema, schema, quoted_table, table = match.groups("")
+    return quoted_schema.replace('""', '"') or schema.lower() or "public", quoted_table.replace(
+        '""', '"'
+    ) or table.lower()
+
+
+def full_name(name: str) -> str:
+    return ".".join(part if re.fullmatch(r"[a-z_][a-z0-9_$]*", part) else pg_name(part) for part in split_name(name))
