@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -55,6 +55,17 @@ class Catalog:
             self._known = known
         return known
 
+    def asking(self, read: Callable[[Known], Result]) -> Result:
+        """A migration may have dropped what the last look at the ledger named."""
+        known = self.current()
+        try:
+            return read(known)
+        except TrueupError:
+            self._known = self._read(known)
+            if self._known.version == known.version:
+                raise
+        return read(self.current())
+
     def _read(self, last: Known | None) -> Known:
         ledger = Ledger(last.clickhouse if last else ClickHouse(self.workspace.clickhouse(), self.workspace.database))
         version = ledger.layouts_version() if ledger.id else 0
@@ -93,8 +104,12 @@ class Reader:
         top: int | None = None,
     ) -> Result:
         """The bucket, the breakdowns, then the metrics."""
-        known, scope = self._scope(table, where, since, until, timezone)
-        return answer(known, question_of(scope, metrics, every, by, top))
+
+        def read(known: Known) -> Result:
+            scope = self._scope(known, table, where, since, until, timezone)
+            return answer(known, question_of(scope, metrics, every, by, top))
+
+        return self._catalog.asking(read)
 
     def rows(
         self,
@@ -108,27 +123,40 @@ class Reader:
         after: str | None = None,
     ) -> Result:
         """A page of the current rows, newest first."""
-        known, scope = self._scope(table, where, since, until, timezone)
-        statement, first_day = Statement(known.clickhouse), known.states[table].first_open_day(scope.layout)
-        if (scope.since or scope.until) and scope.reaches_before(first_day):
-            raise TrueupError(f"{table} keeps rows from {first_day} (UTC) on. Set since to that day or later.")
-        rows, following = listing.page(statement, scope, first_day, _checked_limit(limit), after)
-        return Result(rows, "raw table, FINAL on the newest rows", statement.sql, following, statement.cost)
+
+        def read(known: Known) -> Result:
+            scope = self._scope(known, table, where, since, until, timezone)
+            statement, first_day = Statement(known.clickhouse), known.states[table].first_open_day(scope.layout)
+            if (scope.since or scope.until) and scope.reaches_before(first_day):
+                raise TrueupError(f"{table} keeps rows from {first_day} (UTC) on. Set since to that day or later.")
+            rows, following = listing.page(statement, scope, first_day, _checked_limit(limit), after)
+            return Result(rows, "raw table, FINAL on the newest rows", statement.sql, following, statement.cost)
+
+        return self._catalog.asking(read)
 
     def get(self, table: str, values: Mapping[str, object], *, limit: int = 1000) -> Result:
         """The current rows with this key, or with this value in a `lookups` column, newest first."""
-        known, scope = self._scope(table, [Filter(name, "=", value) for name, value in values.items()])
-        statement, layout, state = Statement(known.clickhouse), scope.layout, known.states[table]
-        rows, route = listing.find(
-            statement, scope, state.filled(layout), state.first_open_day(layout), _checked_limit(limit)
-        )
-        return Result(rows, route, statement.sql, None, statement.cost)
+
+        def read(known: Known) -> Result:
+            scope = self._scope(known, table, [Filter(name, "=", value) for name, value in values.items()])
+            statement, layout, state = Statement(known.clickhouse), scope.layout, known.states[table]
+            rows, route = listing.find(
+                statement, scope, state.filled(layout), state.first_open_day(layout), _checked_limit(limit)
+            )
+            return Result(rows, route, statement.sql, None, statement.cost)
+
+        return self._catalog.asking(read)
 
     def _scope(
-        self, table: str, where: Sequence[Filter | str], since: When = None, until: When = None, timezone: str = "UTC"
-    ) -> tuple[Known, Scope]:
-        known = self._catalog.current()
-        return known, scope_of(loaded_layout(known, table), self._tenant, where, since, until, timezone)
+        self,
+        known: Known,
+        table: str,
+        where: Sequence[Filter | str],
+        since: When = None,
+        until: When = None,
+        timezone: str = "UTC",
+    ) -> Scope:
+        return scope_of(loaded_layout(known, table), self._tenant, where, since, until, timezone)
 
 
 def loaded_layout(known: Known, table: str) -> Layout:
