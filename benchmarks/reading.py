@@ -55,9 +55,9 @@ def point_reads(rig, reader):
     return {name: statistics.median(milliseconds(calls)) for name, calls in reads.items()}
 
 
-def measure(rig, repeat=7):
-    (rig.root / "trueup.yaml").write_text(DECLARATION + "    lookups: [user_id]\n")
-    rig.trueup("plan")
+def measure(rig, _runs, repeat=7):
+    rig.with_events()
+    rig.fresh(DECLARATION + "    lookups: [user_id]\n")
     rig.trueup("sync")
     rig.postgres.execute("VACUUM ANALYZE events")
     rig.settle()

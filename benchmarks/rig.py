@@ -1,12 +1,20 @@
 """The table that the benchmarks use, and a workspace on a private Postgres and the embedded engine."""
 
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
 
+import psutil
 import psycopg
 
+from trueup.local import engine
 from trueup.store.client import ClickHouse
 from trueup.workspace.folder import Workspace
 
@@ -56,30 +64,94 @@ def table(header, rows):
     print(flush=True)
 
 
-class Rig:
-    def __init__(self, root, url, rows):
-        self.root, self.url, self.rows = root, url, rows
-        self.postgres = psycopg.connect(url, autocommit=True, options="-c timezone=UTC")
-        note(f"Generating {rows:,} rows")
-        for statement in (TABLE.format(rows=rows), "VACUUM ANALYZE events", "CHECKPOINT"):
-            self.postgres.execute(statement)
-        (root / "trueup.yaml").write_text(DECLARATION)
-        os.environ["BENCH_URL"] = url
-        self.clickhouse = ClickHouse(Workspace(root).clickhouse(), "bench")
-        self.trueup("plan")
+@dataclass
+class Timing:
+    seconds: float
+    postgres_cpu: float
+    clickhouse_cpu: float
+    own_cpu: float
+    peak_mb: float
 
-    def trueup(self, command):
-        """Run the real command, and return its peak memory in MB."""
-        log = self.root / "output"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "trueup", command], cwd=self.root, stdout=output, stderr=output
+
+class Rig:
+    def __init__(self, root, postgres, rows):
+        self.root, self.server, self.url, self.rows = root, postgres, postgres.url(), rows
+        self.postgres = psycopg.connect(self.url, autocommit=True, options="-c timezone=UTC")
+        os.environ["BENCH_URL"] = self.url
+        (root / "trueup.yaml").write_text(DECLARATION)
+        self.clickhouse = ClickHouse(Workspace(root).clickhouse(), "bench")
+        self.timings = defaultdict(list)
+
+    def one(self, sql):
+        return self.postgres.execute(sql).fetchone()[0]
+
+    def with_events(self):
+        if not self.one("SELECT to_regclass('events')"):
+            note(f"Generating {self.rows:,} rows")
+            for statement in (TABLE.format(rows=self.rows), "VACUUM ANALYZE events", "CHECKPOINT"):
+                self.postgres.execute(statement)
+        self.fresh(DECLARATION)
+
+    def fresh(self, declaration):
+        """An empty ClickHouse database, migrated to this declaration."""
+        self.trueup("detach")
+        self.clickhouse.run("DROP DATABASE IF EXISTS bench SYNC")
+        shutil.rmtree(self.root / "ch_ddl", ignore_errors=True)
+        (self.root / "trueup.yaml").write_text(declaration)
+        self.trueup("plan")
+        self.trueup("migrate")
+
+    def postgres_arguments(self, *table):
+        """As ClickHouse's own Postgres tools take them."""
+        at = urlsplit(self.url)
+        return ", ".join(
+            f"'{each}'" for each in (f"{at.hostname}:{at.port}", "postgres", *table, at.username, at.password)
+        )
+
+    def spawn(self, *command):
+        with (self.root / "output").open("w") as output:
+            return subprocess.Popen(
+                [sys.executable, "-m", "trueup", *command], cwd=self.root, stdout=output, stderr=output
             )
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, log.read_text()
-        return usage.ru_maxrss / 1024
+
+    def trueup(self, *command):
+        """Run the real command, and return what it used."""
+        _, status, usage = os.wait4(self.spawn(*command).pid, 0)
+        assert status == 0, (self.root / "output").read_text()
+        return usage
 
     def settle(self):
         """No measurement pays for the merges that the one before it left."""
         while self.clickhouse.value("SELECT count() FROM system.merges"):
             time.sleep(0.5)
+
+    def cpu(self):
+        """Seconds so far, of Postgres and of the engine."""
+        postgres, clickhouse = self.server.service.process(), engine.service(self.root / ".trueup").process()
+        running = 0
+        for backend in postgres.children():
+            with suppress(psutil.NoSuchProcess):
+                running += sum(backend.cpu_times()[:2])
+        return sum(postgres.cpu_times()[:4]) + running, sum(clickhouse.cpu_times()[:2])
+
+    def timed(self, name, work, *arguments):
+        self.settle()
+        before, began = self.cpu(), time.perf_counter()
+        usage = work(*arguments)
+        seconds, used = time.perf_counter() - began, [now - then for now, then in zip(self.cpu(), before, strict=True)]
+        own = (usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024) if work == self.trueup else (0, 0)
+        self.timings[name].append(Timing(seconds, *used, *own))
+        note(f"  {name}: {seconds:.2f} s")
+
+    def median(self, name, field="seconds"):
+        return statistics.median(getattr(each, field) for each in self.timings[name])
+
+    def compared(self, title, ours, theirs, baseline):
+        """A line under COMPARED."""
+        cpu = " + ".join(f"{self.median(ours, field):.1f}" for field in ("own_cpu", "clickhouse_cpu", "postgres_cpu"))
+        peak = max(each.peak_mb for each in self.timings[ours])
+        mine, other = self.median(ours), self.median(theirs)
+        return [title, f"{mine:.1f} s", baseline, f"{other:.1f} s", f"{other / mine:.2f}x", f"{peak:.0f} MB", cpu]
+
+
+COMPARED = ["Work", "Trueup", "Baseline", "Its time", "As fast", "Peak memory", "CPU s: Trueup + ClickHouse + Postgres"]

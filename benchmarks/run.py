@@ -5,27 +5,41 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import moving
+import draining
+import following
+import loading
 import reading
+import scaling
 from rig import Rig
 from trueup.admin.services import down
 from trueup.local.postgres import LocalPostgres
 
+SECTIONS = {
+    "load": loading.narrow,
+    "wide": loading.wide,
+    "drain": draining.measure,
+    "delay": following.delay,
+    "source": following.cost_to_source,
+    "tables": scaling.many_tables,
+    "scatter": scaling.scattered_updates,
+    "read": reading.measure,
+}
+LONG = {"hour": following.an_hour, "memory": scaling.memory}
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rows", type=int, default=10_000_000)
 parser.add_argument("--runs", type=int, default=3)
-parser.add_argument("--only", choices=["moving", "reading"])
+parser.add_argument("--only", nargs="+", choices=SECTIONS | LONG, default=list(SECTIONS))
 options = parser.parse_args()
 
 with tempfile.TemporaryDirectory(prefix="trueup-bench-") as folder:
     postgres = LocalPostgres(Path(folder) / ".trueup")
     try:
         postgres.start()
-        rig = Rig(Path(folder), postgres.url(), options.rows)
-        if options.only != "reading":
-            moving.measure(rig, options.runs)
-        if options.only != "moving":
-            reading.measure(rig)
+        rig = Rig(Path(folder), postgres, options.rows)
+        for name in options.only:
+            print(f"## {name}\n", flush=True)
+            (SECTIONS | LONG)[name](rig, options.runs)
     finally:
         down(Path(folder) / ".trueup")
         shutil.rmtree(postgres.data.parent, ignore_errors=True)

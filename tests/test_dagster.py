@@ -173,7 +173,8 @@ def test_health_checks_fail_for_a_stalled_stream_a_rejected_row_and_a_lost_slot(
     project.sync(expect=1)
     assert failing() == {"rejected_rows"}
     project.pg("SELECT pg_drop_replication_slot(%s)", [project.slot()])
-    assert failing() == {"rejected_rows", "slot_health", "freshness"}
+    project.pg("ALTER TABLE events ADD added int")
+    assert failing() == {"rejected_rows", "slot_health", "freshness", "schema_drift"}
 
 
 def test_a_failed_agreement_check_alerts_and_blocks_dbt_in_later_runs_too(project, instance, webhook):

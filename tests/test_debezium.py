@@ -1,5 +1,6 @@
 """Debezium's messages, from a file and through Kafka."""
 
+import itertools
 import json
 import random
 import socket
@@ -11,7 +12,10 @@ import debezium
 from debezium import File, Kafka, assert_recorded, edited, lines
 from harness import wait_for
 from trueup.sources.debezium import kafka, log
+from trueup.sync.probe import pending_work
+from trueup.sync.session import Session
 from trueup.verify import in_flight
+from trueup.workspace.folder import Workspace
 
 RECORDINGS = ["full_identity", "no_schemas", "default_identity"]
 
@@ -23,8 +27,21 @@ def _prepared(project, monkeypatch):
     monkeypatch.setattr(kafka, "_PACE", 0)
 
 
-@pytest.mark.parametrize("recording", RECORDINGS)
-@pytest.mark.parametrize(("transport", "batch"), [(File, 1), (File, 1000), (Kafka, 2), (Kafka, 7)])
+QUICK = [
+    ("default_identity", File, 1),
+    ("default_identity", Kafka, 7),
+    ("full_identity", Kafka, 1000),
+    ("no_schemas", File, 5),
+]
+
+
+@pytest.mark.parametrize(
+    ("recording", "transport", "batch"),
+    [
+        pytest.param(*case, marks=() if case in QUICK else pytest.mark.soak)
+        for case in itertools.product(RECORDINGS, [File, Kafka], [1, 2, 5, 7, 1000])
+    ],
+)
 def test_a_recording_gives_its_tables_in_any_batch_size(project, monkeypatch, recording, transport, batch):
     monkeypatch.setattr(log, "BATCH_MESSAGES", batch)
     messages, channel = lines(recording), transport(project)
@@ -37,19 +54,17 @@ def test_a_recording_gives_its_tables_in_any_batch_size(project, monkeypatch, re
     assert "added" not in project.sync().out
 
 
-def redelivery_cases():
-    rng = random.Random(6)
-    quick = {("default_identity", File): [9, 14, 16, 24, 33], ("default_identity", Kafka): [15, 30]}
-    for recording in RECORDINGS:
-        for transport in (File, Kafka):
-            yield pytest.param(recording, transport, range(1, 42), marks=pytest.mark.soak)
-            if recording == "default_identity" or transport is File:
-                yield pytest.param(
-                    recording, transport, quick.get((recording, transport)) or rng.sample(range(1, 42), 2)
-                )
-
-
-@pytest.mark.parametrize(("recording", "transport", "starts"), list(redelivery_cases()))
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("recording", "transport", "starts"),
+    [
+        ("default_identity", File, [9, 14, 16, 24, 33]),
+        *(
+            pytest.param(*case, range(1, 42), marks=pytest.mark.soak)
+            for case in itertools.product(RECORDINGS, [File, Kafka])
+        ),
+    ],
+)
 def test_messages_that_debezium_sends_again_change_nothing(project, monkeypatch, recording, transport, starts):
     messages, channel = lines(recording), transport(project)
     for end, moment in ((23, "before_truncate"), (41, "final")):
@@ -62,7 +77,7 @@ def test_messages_that_debezium_sends_again_change_nothing(project, monkeypatch,
             assert_recorded(project, recording, moment)
 
 
-@pytest.mark.parametrize("spread", [0, 1, 2])
+@pytest.mark.parametrize("spread", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in range(1, 6))])
 def test_key_changes_and_a_truncate_hold_when_partitions_arrive_in_any_order(project, spread):
     messages, channel, rng = lines("default_identity"), Kafka(spread=spread), random.Random(spread)
     debezium.declare(project, channel)
@@ -92,6 +107,8 @@ def test_the_ledger_and_not_the_group_says_where_to_read_and_a_follower_keeps_up
     debezium.start(project, channel, group="ours")
     assert channel.committed("ours") == 14
     channel.send(messages[14:23])
+    with Session(Workspace(project.root)) as session:
+        assert pending_work(session, "app") == "events is 9 messages behind"
     assert json.loads(project.run("status", "--json").out)["tables"][0]["lag_seconds"] > 60
     debezium.declare(project, channel, group="another")
     follower = project.spawn("sync", "--follow")
@@ -117,6 +134,7 @@ def test_a_malformed_message_is_set_aside_and_the_rest_flows(project):
         '{"key": null, "value": {"id": "flattened"}}',
         edited(messages[4], lambda value, _: value["after"].update(id=None)),
         edited(messages[4], lambda value, _: value.update(op="x")),
+        edited(messages[4], lambda _, fields: fields[1].update(type="unheard of")),
         edited(messages[4], lambda value, _: value["after"].update(id="lost", amount="not base64")),
     ]
     harmless = [
@@ -130,7 +148,7 @@ def test_a_malformed_message_is_set_aside_and_the_rest_flows(project):
     said = project.sync(expect=1).err
     assert_recorded(project, "full_identity", "before_truncate")
     for line, reason in enumerate(
-        ["not JSON", "not JSON", "no `op`", "key column 'id'", "`op` is none", "not base64"], 11
+        ["not JSON", "not JSON", "no `op`", "key column 'id'", "`op` is none", "its schema is not", "not base64"], 11
     ):
         assert any(f"line {line} of messages.jsonl" in each and reason in each for each in said.splitlines()), said
     assert said.count("is set aside") == len(bad)
@@ -243,6 +261,8 @@ ENCODED = [
     ("numeric", "0.001", {"scale": 3, "value": "AQ=="}),
     ("float8", "'NaN'", "NaN"),
     ("float8", "1e-300", 1e-300),
+    ("date", "'9999-12-31'", -2147472692),  # infinity
+    ("timestamp", "'0001-01-01'", -9223372036832400000),  # -infinity
     ("interval", "'1 mon 2 days'", 2802600000000),
     ("int[]", "'{1,NULL}'", [1, None]),
     ("date[]", "'{1969-12-31}'", [-1]),
@@ -251,16 +271,20 @@ ENCODED = [
 
 
 def test_encodings_with_no_schema_go_by_the_columns_types(project):
-    channel, tables = File(project), {}
+    """Each row has one value. Postgres holds only those that no message can give."""
+    channel, columns = File(project), [f"c{n}" for n in range(len(ENCODED))]
+    defined = ", ".join(
+        f"{name} {type_}" + " DEFAULT '{}'" * type_.endswith("]")
+        for name, (type_, *_) in zip(columns, ENCODED, strict=True)
+    )
+    project.pg(f"CREATE TABLE t (id int PRIMARY KEY, {defined}); CREATE TABLE expected (LIKE t INCLUDING ALL)")
     for number, (type_, literal, sent) in enumerate(ENCODED):
-        name = f"t{number}"
-        project.pg(f"CREATE TABLE {name} (id int PRIMARY KEY, v {type_}); INSERT INTO {name} VALUES (1, {literal})")
-        envelope = {"op": "r", "after": {"id": 1, "v": sent}, "source": {"schema": "public", "table": name}}
-        channel.send([json.dumps({"key": {"id": 1}, "value": envelope})])
-        tables[name] = {}
-    debezium.start(project, channel, url=True, tables=tables)
-    for name in tables:
-        project.assert_table(name)
+        for table in ["expected", *["t"] * (type_ in ("numeric(10,0)", "interval"))]:
+            project.pg(f"INSERT INTO {table} (id, c{number}) VALUES ({number}, {literal})")
+        row = dict.fromkeys(columns) | {"id": number, f"c{number}": sent}
+        channel.send([json.dumps({"op": "r", "after": row, "source": {"schema": "public", "table": "t"}})])
+    debezium.start(project, channel, url=True, tables="t:")
+    project.assert_same("SELECT * FROM expected", "SELECT * FROM t")
 
 
 def test_what_cannot_be_read_is_refused_by_name(project, monkeypatch):

@@ -126,7 +126,7 @@ def test_a_dropped_column_or_table_pauses_it_and_stored_data_goes_only_by_flag(p
 
 
 def test_a_new_tenant_time_and_rollup_are_swapped_in_and_no_reader_sees_a_wrong_number(project):
-    events.create(project, rows=20_000)
+    events.create(project, rows=5_000)
     project.pg("ALTER TABLE events ADD seen_at timestamptz; UPDATE events SET seen_at = created_at - interval '30 h'")
     project.start(events.declaration())
     follower, tables = project.spawn("sync", "--follow"), events.declaration()
@@ -135,7 +135,7 @@ def test_a_new_tenant_time_and_rollup_are_swapped_in_and_no_reader_sees_a_wrong_
     tables["events"]["rollups"]["hourly"]["by"] = ["status", "team"]
     project.start(tables)
     question = f"SELECT (SELECT count() FROM events WHERE {steady}), sum(events) FROM hourly WHERE {steady}"
-    with events.live_writes(project), always(project, question, [(19_000, 19_000)]):
+    with events.live_writes(project), always(project, question, [(4_000, 4_000)]):
         tables["events"]["rollups"]["hourly"] |= {"grain": "minute", "by": ["status", "team", "user_id"]}
         project.start(tables)
         for change in ({"tenant": "status"}, {"time": "seen_at"}):
@@ -191,7 +191,13 @@ def test_sealed_history_is_kept_where_the_new_rollup_follows_from_the_old_and_el
         assert "would destroy the sealed days of" in project.run("plan", expect=2).err
 
 
-@pytest.mark.parametrize("failpoint", ["migration_ran:4", "before_adoption", "migration_ran:12"])
+@pytest.mark.parametrize(
+    "failpoint",
+    [
+        "before_adoption",
+        *(pytest.param(f"migration_ran:{n}", marks=() if n == 4 else pytest.mark.soak) for n in range(1, 30)),
+    ],
+)
 def test_a_database_that_is_plans_behind_and_is_killed_midway_keeps_its_history(make_project, failpoint):
     production, laptop = make_project(), make_project()
     with_history(production)

@@ -16,7 +16,7 @@ from trueup.local import engine
 
 # Says when its imports are done, so that a kill lands in real work.
 COMMAND = """
-import sys, pandas, trueup.verify.table, trueup.sync.runs, trueup.sources.postgres.reader as reader
+import sys, trueup.verify.table, trueup.sync.runs, trueup.sources.postgres.reader as reader
 from trueup.cli import main
 reader.PART_BLOCKS = 16
 print('ready', flush=True)
@@ -48,8 +48,10 @@ def soak(project, postgres, kills, seed):
     events.create(project, rows=ROWS, days=30)
     commands = {"load": ["sync"], "stream": ["sync", "--follow"], "repair": ["verify", "--repair"]}
     for cycle in range(kills // (KILLS_A_PHASE * len(commands)) + bool(kills % 9)):
-        # Another sort order makes `plan` rebuild the table, so each cycle has a first load.
-        project.declare(events.declaration(order_by=["team", "created_at"][:: -1 if cycle % 2 else 1]))
+        if cycle:  # so that each cycle has a first load
+            project.run("detach")
+            project.run("sql", f"DROP DATABASE {project.database} SYNC")
+        project.declare(events.declaration())
         project.run("plan")
         project.run("migrate")
         for phase, command in commands.items():

@@ -197,6 +197,30 @@ def test_sums_are_wide_and_can_be_taken_back(project):
     project.run("verify")
 
 
+def test_random_numbers_and_times_survive_a_binary_copy(project):
+    shapes = [(1, 0), (14, 0), (14, 1), (14, 14), (9, 4), (12, 5), (15, 3), (3, -2)]
+    numbers = [f"(random() - 0.5)::numeric * 10.0 ^ ({p - s} - n % {p})" for p, s in shapes]
+    columns = [f"({number})::numeric({p}, {s})" for number, (p, s) in zip(numbers, shapes, strict=True)]
+    columns += [
+        "'0001-01-01'::date + (random() * 3652000)::int",
+        "'0001-01-02'::timestamptz + random() * interval '9990 years'",
+    ]
+    columns += [
+        "md5(n::text)::uuid",
+        "random() < 0.5",
+        "(random() * 60000 - 30000)::int2",
+        "repeat('é', n % 3)::char(3)",
+        "n::oid",
+    ]
+    fields = ", ".join(f"CASE WHEN random() < 0.9 THEN {each} END AS c{n}" for n, each in enumerate(columns))
+    casts = ", ".join(f"ALTER c{n} TYPE numeric({p}, {s})" for n, (p, s) in enumerate(shapes))
+    project.pg(f"SELECT setseed(0.7); CREATE TABLE t AS SELECT n AS id, {fields} FROM generate_series(1, 20000) n")
+    project.pg(f"ALTER TABLE t ADD PRIMARY KEY (id), {casts}")
+    project.start("t:")
+    listed = ", ".join(f"c{n}" for n in range(len(columns) - 1))
+    project.assert_same(f"SELECT id, {listed}, c{len(columns) - 1}::int8 FROM t", "SELECT * FROM t")
+
+
 def test_random_values_survive_both_paths(project):
     project.pg(
         "CREATE TABLE t (id serial PRIMARY KEY, s text, b bytea, f float8, r real, n numeric(30, 9), at "

@@ -145,17 +145,18 @@ def test_a_keyless_table_is_behind_or_damaged_and_verify_knows_which(project):
     project.assert_table("t")
 
 
-def test_a_hundred_verifies_under_hot_writes_raise_no_alarm_and_a_planted_fault_is_found(project):
+@pytest.mark.parametrize("times", [12, pytest.param(100, marks=pytest.mark.soak)])
+def test_verifies_under_hot_writes_raise_no_alarm_and_a_planted_fault_is_found(project, times):
     events.start(project)
     follower = project.spawn("sync", "--follow")
     in_flight = 0
     with events.live_writes(project, keys=15, pause=0.01):
-        for _ in range(100):
+        for _ in range(times):
             in_flight += json.loads(project.run("verify", "--json").out)["tables"][0]["in_flight"]
         project.ch("ALTER TABLE events_raw UPDATE body = 'planted' WHERE id = 200")
         assert [each["keys"] for each in findings(project)] == [[{"id": "200"}]]
         project.run("verify", "--repair")
-    assert in_flight > 100, "the checks must really have raced the stream"
+    assert in_flight > times, "the checks must really have raced the stream"
     assert follower.poll() is None
     project.sync()
     events.assert_all(project)

@@ -32,7 +32,17 @@ class _ToConsole(logging.Handler):
         console.print(printable(record.getMessage()), style=style)
 
 
+class _WithoutPandas:
+    """Arrow imports pandas on first use if it can, which costs each command half a second and 50 MB. None needs it."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def main() -> None:
+    sys.meta_path.insert(0, _WithoutPandas())
     log.addHandler(_ToConsole())
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

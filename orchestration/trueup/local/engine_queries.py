@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,9 @@ from trueup.quoting import ch_name, ch_text
 _IDLE_SECONDS = 600
 _LEAVES_NO_TRACE = re.compile(rb"\s*(SELECT|INSERT|EXPLAIN)\b", re.I)
 _INSERT_WITH_DATA = re.compile(rb"\s*(INSERT\s+INTO\s.{1,262144}?)\sFORMAT\s+(\w+)[ \t]*\r?\n", re.I | re.S)
+READS_INPUT = re.compile(
+    rb"(\s*INSERT\s.*?\sFROM\s+)input\(('(?:[^'\\]|\\.)*')\)(.*?)\sFORMAT\s+(\w+)[ \t]*\r?\n", re.I | re.S
+)
 _NOT_SETTINGS = frozenset({
     "buffer_size", "client_protocol_version", "compress", "database", "decompress", "default_format",
     "password", "query", "query_id", "quota_key", "session_check", "session_id", "session_timeout",
@@ -40,6 +43,15 @@ class Engine:
         self._first = chdb.connect(self._address)  # the engine runs while any connection is open
         self._idle: dict[Hashable, tuple[Any, float]] = {}
         self._lock = threading.Lock()
+
+    @contextmanager
+    def spooled(self, statement: re.Match[bytes], data: Iterable[bytes]) -> Iterator[bytes]:
+        """chDB has no `input()`, so the data goes to a file, and this is the statement that reads it from there."""
+        with tempfile.NamedTemporaryFile(dir=self._uploads, buffering=0) as file:
+            for chunk in data:
+                file.write(chunk)
+            before, structure, after, format_name = statement.groups()
+            yield b"%sfile(%s, '%s', %s)%s" % (before, ch_text(file.name).encode(), format_name, structure, after)
 
     def run(self, request: bytes, parameters: Mapping[str, str], tables: Mapping[str, memoryview]) -> Answer:
         """`request` is a statement, followed by its data if it is an INSERT. `tables` is external data."""

@@ -11,13 +11,14 @@ from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import pyarrow as pa
 
-from trueup.local.engine_queries import Engine
+from trueup.local.engine_queries import READS_INPUT, Engine
 from trueup.local.processes import LOOPBACK
 
 _LONGEST_REQUEST_LINE = 1 << 20  # as ClickHouse's own http_max_uri_size
@@ -55,7 +56,19 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             self._send(403, _DENIED.encode(), {"X-ClickHouse-Exception-Code": "516"})
             return
-        body = self._body()
+        chunks = self._chunks()
+        first = next(chunks, b"")
+        if (
+            first[:6].upper() == b"INSERT"
+            and b"input(" in first[:_LONGEST_REQUEST_LINE]
+            and (statement := READS_INPUT.match(first))
+        ):
+            with self.server.engine.spooled(statement, chain([first[statement.end() :]], chunks)) as request:
+                self._run(request, parameters)
+        else:
+            self._run(b"".join([first, *chunks]), parameters)
+
+    def _run(self, body: bytes, parameters: dict[str, str]) -> None:
         try:
             tables = {}
             if boundary := self.headers.get_boundary():
@@ -86,15 +99,14 @@ class Handler(BaseHTTPRequestHandler):
         )
         return any(given and hmac.compare_digest(given.encode(), due.encode()) for given, due in offers)
 
-    def _body(self) -> bytes:
+    def _chunks(self) -> Iterator[bytes]:
         if self.headers["Transfer-Encoding"] != "chunked":
-            return self._exactly(int(self.headers["Content-Length"] or 0))
-        chunks = []
+            yield self._exactly(int(self.headers["Content-Length"] or 0))
+            return
         while size := int(self.rfile.readline().strip() or b"-1", 16):
-            chunks.append(self._exactly(size))
+            yield self._exactly(size)
             self.rfile.readline()
         self.rfile.readline()
-        return b"".join(chunks)
 
     def _exactly(self, size: int) -> bytes:
         data = self.rfile.read(max(size, 0))

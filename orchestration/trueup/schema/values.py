@@ -64,13 +64,16 @@ def too_many_unfit(column: str) -> TrueupError:
 
 
 def convert(texts: pa.Table, columns: Sequence[Column], absent: Mapping[str, Mask] | None = None) -> Converted:
-    """`absent` marks NULLs that only stand in for values that the caller will fill in."""
+    """A column that is not text has been decoded already.
+
+    `absent` marks NULLs that only stand in for values that the caller will fill in.
+    """
     arrays, unfit = [], dict[int, Unfit]()
     for column in columns:
         text = texts[column.name]
         bad: list[int] = []
         try:
-            values = _parsed(text, column)
+            values = _parsed(text, column) if text.type == pa.string() else text
         except ValueError:
             text = text.combine_chunks()
             bad = _unfit_positions(text, column)
@@ -91,14 +94,14 @@ def convert(texts: pa.Table, columns: Sequence[Column], absent: Mapping[str, Mas
 
 def key_texts(keys: pa.Table, columns: Sequence[Column]) -> pa.Table:
     """Stored keys as text that Postgres reads. A time at the type's end is given in both its spellings."""
-    texts = pa.table({column.name: _spelled(keys[column.name], column) for column in columns})
+    texts = pa.table({column.name: spelled(keys[column.name], column) for column in columns})
     for at, column in enumerate(columns):
         if column.kind in TIMES:
             ends = [date.min, date.max]
             if column.kind != "date":
                 ends = [end.replace(tzinfo=UTC) for end in (datetime.min, datetime.max)]  # noqa: DTZ901
-            spelled = _spelled(pa.array(ends, column.arrow_type), column)
-            for end, infinite in zip(spelled, ("-infinity", "infinity"), strict=True):
+            written = spelled(pa.array(ends, column.arrow_type), column)
+            for end, infinite in zip(written, ("-infinity", "infinity"), strict=True):
                 twins = texts.filter(pc.equal(texts[at], end))
                 twins = twins.set_column(at, column.name, pa.repeat(infinite, twins.num_rows))
                 texts = pa.concat_tables([texts, twins])
@@ -108,8 +111,8 @@ def key_texts(keys: pa.Table, columns: Sequence[Column]) -> pa.Table:
 def texts_of(values: pa.ChunkedArray, column: Column) -> list[str | None]:
     """Stored values as text that `convert` reads back."""
     if not column.array:
-        return list(_spelled(values, column).to_pylist())
-    return [array_literal(_spelled(each.values, column).to_pylist()) for each in values]
+        return list(spelled(values, column).to_pylist())
+    return [array_literal(spelled(each.values, column).to_pylist()) for each in values]
 
 
 def array_literal(elements: Iterable[str | None]) -> str:
@@ -123,7 +126,11 @@ def array_literal(elements: Iterable[str | None]) -> str:
     return "{" + ",".join(map(written, elements)) + "}"
 
 
-def _spelled(values: pa.Array, column: Column) -> pa.Array:
+def spelled(values: pa.Array, column: Column) -> pa.Array:
+    if values.type == pa.string():
+        return values
+    if column.kind == "uuid":
+        return pa.array([v and str(v) for v in values.to_pylist()], pa.string())
     if column.kind == "bytes":
         return pa.array([None if v is None else f"\\x{v.hex()}" for v in values.to_pylist()], pa.string())
     if column.kind == "bool":

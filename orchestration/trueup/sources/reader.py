@@ -1,16 +1,18 @@
 """What a difference needs of a source that can be read whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import pyarrow as pa
 
 from trueup.days import Days
 
+Consumer = Callable[[Iterator[pa.Table]], None]
+
 
 class Reader(Protocol):
     def expected_rows(self, days: Days) -> int:
         """An estimate, for progress bars."""
 
-    def scan(self, days: Days, consume: Callable[[pa.Table], None]) -> None:
-        """Give `consume` every row of these days as of one moment, as Postgres's text. Any thread may call it."""
+    def scan(self, days: Days, consume: Consumer) -> None:
+        """Give `consume` every row of these days as of one moment, ready for `convert`. Threads may share them out."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from trueup.errors import TransientError
 from trueup.quoting import ch_text
-from trueup.store.client import FENCED, Rows
+from trueup.store.client import FENCED, Rows, RowStream
 from trueup.store.ledger import Fact, Kind, Ledger
 
 _COUNTER_BITS = 26
@@ -23,6 +23,7 @@ class Claim:
         self._base = ((int(ledger.clickhouse.value(self._latest)) >> _COUNTER_BITS) + 1) << _COUNTER_BITS
         # The random part tells this claim from one that a holder who lost the lock made at the same time.
         self._own = self._base | secrets.randbits(_COUNTER_BITS)
+        self._fence = f"throwIf(({self._latest}) != {self._own}, '{FENCED}') = 0"
         self._counter = itertools.count(1)
         ledger.write([Fact("claim", subject, "", "held", self._own)])
         confirm_lock()
@@ -38,10 +39,13 @@ class Claim:
         return Fact(kind, name, item, value, self.stamp())
 
     def insert(self, into: str, select: str, rows: Rows | None = None) -> None:
-        fence = f"throwIf(({self._latest}) != {self._own}, '{FENCED}') = 0"
         self._ledger.clickhouse.run(
-            f"INSERT INTO {into} SELECT * FROM ({select}) WHERE {fence}", rows, log_comment=self._tag
+            f"INSERT INTO {into} SELECT * FROM ({select}) WHERE {self._fence}", rows, log_comment=self._tag
         )
+
+    def send(self, into: str, fields: str, stream: RowStream) -> None:
+        sql = f"INSERT INTO {into} SELECT {fields} FROM {stream.source} WHERE {self._fence}"
+        self._ledger.clickhouse.send(sql, stream, log_comment=self._tag)
 
     def wait_out_earlier_inserts(self) -> None:
         """An insert that passed the fence before this claim may outlive the process that sent it."""

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from urllib3.exceptions import HTTPError
 
 from trueup.errors import TransientError, TrueupError
 from trueup.local.engine import Endpoint
-from trueup.quoting import ch_name
+from trueup.quoting import ch_name, ch_text
 from trueup.schema.types import Column
 
 BATCH = "_tu_batch"
@@ -42,6 +42,8 @@ _SETTINGS = {
     "output_format_arrow_compression_method": "none",
     "output_format_arrow_string_as_string": 1,
 }
+# One part for each stream, which leaves little to merge. Streams run side by side, so each needs one thread.
+_STREAM_SETTINGS = {"min_insert_block_size_rows": 4_000_000, "max_threads": 1}
 _PASSING = frozenset({
     "ABORTED", "KEEPER_EXCEPTION", "NETWORK_ERROR", "QUERY_WAS_CANCELLED", "SOCKET_TIMEOUT",
     "TABLE_IS_READ_ONLY", "TOO_MANY_PARTS", "TOO_MANY_SIMULTANEOUS_QUERIES", "UNKNOWN_STATUS_OF_INSERT",
@@ -70,6 +72,42 @@ class Rows:
             stream.write_table(self.table)
         structure = [f"{ch_name(name)} {type_}" for name, type_ in self.types.items()]
         return ExternalData(file_name=BATCH, data=sink.getvalue(), fmt="ArrowStream", structure=structure)
+
+
+@dataclass(frozen=True)
+class RowStream:
+    """More rows than memory should hold. They are sent as they come, and ClickHouse makes large parts of them."""
+
+    pieces: Iterable[pa.Table]
+    columns: Sequence[Column]
+
+    @property
+    def source(self) -> str:
+        """What an INSERT selects them from."""
+        return f"input({ch_text(', '.join(f'{ch_name(each.name)} {each.plain_type}' for each in self.columns))})"
+
+    @staticmethod
+    def runs(pieces: Iterable[pa.Table], columns: Sequence[Column], size: int) -> Iterator["RowStream"]:
+        """Streams of about `size` bytes. Each must be sent before the next is asked for."""
+        rest = (piece for piece in pieces if piece.num_rows)
+
+        def run(piece: pa.Table | None) -> Iterator[pa.Table]:
+            room = size
+            while piece is not None:
+                yield piece
+                room -= piece.nbytes
+                piece = next(rest, None) if room > 0 else None
+
+        for first in rest:
+            yield RowStream(run(first), columns)
+
+    def body(self, sql: str) -> Generator[Any, None, None]:
+        yield f"{sql}\nFORMAT ArrowStream\n".encode()
+        for number, piece in enumerate(self.pieces):
+            if not number:
+                yield memoryview(piece.schema.serialize()).cast("B")
+            for batch in piece.to_batches():
+                yield memoryview(batch.serialize()).cast("B")
 
 
 class ClickHouse:
@@ -110,6 +148,13 @@ class ClickHouse:
                 parameters or None,
                 settings=self._settings | settings,
                 external_data=rows.external() if rows else None,
+            )
+
+    def send(self, sql: str, stream: RowStream, **settings: Any) -> None:
+        """Run an INSERT that selects from `stream.source`."""
+        with self._explained():
+            self._client.raw_insert(
+                table="", insert_block=stream.body(sql), settings=self._settings | _STREAM_SETTINGS | settings
             )
 
     def arrow(self, sql: str, rows: Rows | None = None, **options: Any) -> pa.Table:

@@ -1,6 +1,6 @@
 """Compares the source's rows with a raw table inside ClickHouse: day checksums first, then rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -10,10 +10,11 @@ from trueup.days import EVERY_DAY, Day, Days, differing
 from trueup.quoting import ch_names, ch_text
 from trueup.schema.expressions import row_hash, within
 from trueup.schema.types import Column
-from trueup.store.client import BATCH, Rows, selected, typed
+from trueup.store.client import BATCH, Rows, RowStream, selected, typed
 from trueup.store.raw import RawTable, checksum
 from trueup.store.scratch import scratch_table
 
+_STREAM_BYTES = 64 << 20
 _DAY = Column(name="_tu_day", source_type="", kind="date", nullable=True)
 
 
@@ -47,14 +48,15 @@ class Comparison:
     def _scratch(self, types: dict[str, str], order: str = "tuple()") -> str:
         return self._cleanup.enter_context(scratch_table(self._clickhouse, types, order))
 
-    def add(self, rows: pa.Table) -> None:
+    def add(self, pieces: Iterable[pa.Table]) -> None:
         raw = self._raw
-        self.bytes_a_row = max(self.bytes_a_row, rows.nbytes / max(rows.num_rows, 1))
         fields = [raw.identity_sql, raw.day, raw.hash, *(ch_names([column.name]) for column in self._kept)]
-        self._clickhouse.run(
-            f"INSERT INTO {self._source} SELECT {', '.join(fields)} FROM {BATCH}",
-            Rows.of(rows, raw.layout.columns),
-        )
+        for stream in RowStream.runs(map(self._measured, pieces), raw.layout.columns, _STREAM_BYTES):
+            self._clickhouse.send(f"INSERT INTO {self._source} SELECT {', '.join(fields)} FROM {stream.source}", stream)
+
+    def _measured(self, rows: pa.Table) -> pa.Table:
+        self.bytes_a_row = max(self.bytes_a_row, rows.nbytes / max(rows.num_rows, 1))
+        return rows
 
     def find_suspects(self, pruned: Days) -> int:
         """On `pruned` days, a row that only ClickHouse has is no suspect."""

@@ -21,7 +21,7 @@ class Difference:
 
 
 def difference(stored: pa.Table, wanted: pa.Table) -> Difference:
-    """`stored` has a row for each content and version whose signs do not sum to zero."""
+    """`stored` has the rows that are not cancelled, each with its net sign, which is negative for a stray cancel."""
     content = wanted.column_names
     net = stored[NET].to_numpy()
     if not stored.num_rows:

@@ -55,18 +55,27 @@ class RawTable:
 
         `damaged` days are searched directly too: a stray cancel row hides its key from the look-up table.
         """
-        layout, names = self.layout, ch_names(self.layout.names)
+        layout, lookup = self.layout, key_lookup(self.layout)
+        fields, live = f"{selected(layout.columns)}, _version", self.within(EVERY_DAY.since(first))
         asked = f"({self.identity_sql}) IN (SELECT * FROM {BATCH})"
-        if lookup := key_lookup(layout):
-            looked_up = self.found_through(lookup, asked)
-            asked = f"({looked_up} OR {asked} AND {self.within(damaged)})" if damaged else looked_up
-        result = self.clickhouse.arrow(
-            f"SELECT {selected(layout.columns)}, _version, sum(_sign) AS {NET} FROM {self.name} "
-            f"WHERE {asked} AND {self.within(EVERY_DAY.since(first))} "
-            f"GROUP BY {names}, _version HAVING {NET} != 0",
-            Rows.of(keys, self.identity),
-        )
-        return typed(result, layout.columns)
+        if layout.key and not damaged:
+            # The places only choose the granules, as matching each row against them costs more than reading it.
+            order = ch_names(layout.order_by)
+            places = (
+                lookup and f"({order}) IN (SELECT {order} FROM {self.clickhouse.table(lookup.table)} WHERE {asked})"
+            )
+            sql = (
+                f"SELECT {fields}, toInt64(_sign) AS {NET} FROM {self.name} FINAL PREWHERE {asked} "
+                f"WHERE indexHint({places or 'true'}) AND {live}"
+            )
+        else:
+            if lookup:
+                asked = f"({self.found_through(lookup, asked)} OR {asked} AND {self.within(damaged)})"
+            sql = (
+                f"SELECT {fields}, sum(_sign) AS {NET} FROM {self.name} WHERE {asked} AND {live} "
+                f"GROUP BY {ch_names(layout.names)}, _version HAVING {NET} != 0"
+            )
+        return typed(self.clickhouse.arrow(sql, Rows.of(keys, self.identity)), layout.columns)
 
     def found_through(self, lookup: Summary, condition: str, first_few: str = "") -> str:
         """Holds for the rows at the places in the sort order that a look-up table gives for `condition`."""

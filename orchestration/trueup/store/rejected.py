@@ -12,7 +12,7 @@ from trueup.days import Day
 from trueup.quoting import ch_text
 from trueup.schema.layout import Layout
 from trueup.schema.types import Column
-from trueup.schema.values import EXCUSE, MOST_REJECTED, Converted, too_many_unfit
+from trueup.schema.values import EXCUSE, MOST_REJECTED, Converted, spelled, too_many_unfit
 from trueup.store.claim import Claim
 from trueup.store.client import BATCH, Rows
 from trueup.store.ledger import Ledger
@@ -42,7 +42,8 @@ def rejections(raw: RawTable, texts: pa.Table, converted: Converted) -> dict[str
     at = [unfit.row for unfit in converted.unfit]
     days = raw.days_of(converted.rows.take(at)).to_pylist()
     found = {}
-    for unfit, row, day in zip(converted.unfit, texts.take(at).to_pylist(), days, strict=True):
+    rows = pa.table({each.name: spelled(texts[each.name].take(at), each) for each in raw.layout.columns})
+    for unfit, row, day in zip(converted.unfit, rows.to_pylist(), days, strict=True):
         shown = {name: text and text[:_LONGEST_VALUE] for name, text in row.items()}
         key = row_key(raw.layout, row) if raw.layout.key else _json(shown)
         found[key] = Rejection(key, unfit.column.name, _reason(unfit.column, row[unfit.column.name]), _json(shown), day)

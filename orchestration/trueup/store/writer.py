@@ -17,7 +17,7 @@ from trueup.schema.layout import QUIET_BIT, Layout
 from trueup.schema.rollups import summaries
 from trueup.schema.summaries import Summary
 from trueup.store.claim import Claim
-from trueup.store.client import BATCH, Rows
+from trueup.store.client import BATCH, Rows, RowStream
 from trueup.store.ledger import Fact, Ledger
 from trueup.store.raw import RawTable
 from trueup.store.rejected import RejectedRows
@@ -25,6 +25,7 @@ from trueup.store.states import TableState, table_state
 from trueup.store.summaries import SummaryTable
 
 SLICE_BYTES = 48 << 20
+_LOAD_BYTES = 256 << 20
 _MOST_SLICE_ROWS = 250_000
 _MOST_IDLE_OPEN_DAYS = 128
 
@@ -107,26 +108,33 @@ class Writer:
     def unexpired(self, rows: pa.Table) -> pa.Table:
         return self.raw.since(rows, self.state.first_open_day(self.layout))
 
-    def insert(self, additions: pa.Table, cancels: pa.Table | None = None, *, quiet: bool = False) -> None:
-        """`quiet` rows reach look-up tables but not rollups."""
-        rows, undone = additions, cancels.num_rows if cancels else 0
-        version = self._new_version(quiet)
+    def insert(self, additions: pa.Table, cancels: pa.Table) -> None:
+        rows, version = additions, self._new_version(quiet=False)
         signed, extra = f"1, {version}", {}
-        if undone:
+        if cancels.num_rows:
             rows = pa.concat_tables([cancels, additions], promote_options="default")
             signed = f"ifNull(_sign, 1), ifNull(_version, {version})"
             extra = {"_sign": "Nullable(Int8)", "_version": "Nullable(UInt64)"}
-        if not rows.num_rows:
-            return
+        if rows.num_rows:
+            self._announce(rows, cancelled=cancels.num_rows)
+            select = f"SELECT {ch_names(self.layout.names)}, {signed} FROM {BATCH}"
+            self.claim.insert(self._into, select, Rows.of(rows, self.layout.columns, **extra))
+            failpoint("after_insert")
+
+    def load(self, pieces: Iterable[pa.Table], *, quiet: bool = False) -> None:
+        """Add rows that are not stored. `quiet` ones reach look-up tables but not rollups."""
+        for stream in RowStream.runs(map(self._announce, pieces), self.layout.columns, _LOAD_BYTES):
+            self.claim.send(self._into, f"{ch_names(self.layout.names)}, 1, {self._new_version(quiet)}", stream)
+            failpoint("after_insert")
+
+    def _announce(self, rows: pa.Table, cancelled: int = 0) -> pa.Table:
         self.touch(self.raw.days_of(rows).unique().to_pylist())
         failpoint("before_insert")
-        select = f"SELECT {ch_names(self.layout.names)}, {signed} FROM {BATCH}"
-        self.claim.insert(self._into, select, Rows.of(rows, self.layout.columns, **extra))
-        failpoint("after_insert")
         with self._lock:
-            self.written.added += additions.num_rows
-            self.written.cancelled += undone
+            self.written.added += rows.num_rows - cancelled
+            self.written.cancelled += cancelled
             self.bytes_a_row = max(self.bytes_a_row, rows.nbytes / max(rows.num_rows, 100))
+        return rows
 
     def _new_version(self, quiet: bool) -> str:
         """A version names one content. Where nothing enforces the key, the content goes into it."""

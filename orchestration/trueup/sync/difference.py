@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -36,7 +36,12 @@ class Sieve:
         self._lock = threading.Lock()
         self.rejected: dict[str, Rejection] = {}
 
-    def __call__(self, texts: pa.Table) -> pa.Table:
+    def sift(self, pieces: Iterable[pa.Table], advance: Callable[[int], None]) -> Iterator[pa.Table]:
+        for texts in pieces:
+            yield self._fit_rows(texts)
+            advance(texts.num_rows)
+
+    def _fit_rows(self, texts: pa.Table) -> pa.Table:
         converted = convert(texts, self._raw.layout.columns)
         with self._lock:
             self.rejected |= rejections(self._raw, texts, converted)
@@ -69,12 +74,7 @@ def compared(
     with ExitStack() as cleanup:
         comparison = Comparison(raw, days, cleanup)
         with bar(f"Comparing {layout.name}", reader.expected_rows(days)) as advance:
-
-            def add(texts: pa.Table) -> None:
-                comparison.add(sieve(texts))
-                advance(texts.num_rows)
-
-            reader.scan(days, add)
+            reader.scan(days, lambda pieces: comparison.add(sieve.sift(pieces, advance)))
         pruned = days.before(layout.first_unpruned_day()) if keep_pruned else NO_DAYS
         yield Compared(layout, comparison, sieve, comparison.find_suspects(pruned))
 

@@ -18,7 +18,7 @@ from trueup.store.raw import RawTable
 from trueup.store.scratch import scratch_table
 from trueup.store.seals import discard_closed_rows, sealing
 from trueup.store.summaries import SummaryTable
-from trueup.store.writer import Writer
+from trueup.store.writer import SLICE_BYTES, Writer
 from trueup.sync.difference import Sieve
 from trueup.sync.session import Session
 
@@ -47,18 +47,29 @@ def rollups_from_source(session: Session, layout: Layout, scopes: Scopes) -> Ite
                 built.append(FromSource(SummaryTable(raw, summary), scope, scratch))
                 days |= scope
 
-        def add(texts: pa.Table) -> None:
-            rows = Rows.of(sieve(texts), layout.columns)
-            for each in built:
-                select = each.stored.summary.select(f"(SELECT *, toInt8(1) AS _sign FROM {BATCH})")
-                clickhouse.run(f"INSERT INTO {each.scratch} {select}", rows)
-            advance(texts.num_rows)
+        def add(pieces: Iterator[pa.Table]) -> None:
+            for gathered in _gathered(sieve.sift(pieces, advance)):
+                rows = Rows.of(gathered, layout.columns)
+                for each in built:
+                    select = each.stored.summary.select(f"(SELECT *, toInt8(1) AS _sign FROM {BATCH})")
+                    clickhouse.run(f"INSERT INTO {each.scratch} {select}", rows)
 
         if days:
             reader = session.reader(layout)
             with bar(f"Reading expired days of {layout.name}", reader.expected_rows(days)) as advance:
                 reader.scan(days, add)
         yield built, sieve
+
+
+def _gathered(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    for piece in pieces:
+        held.append(piece)
+        if sum(each.nbytes for each in held) > SLICE_BYTES // 2:
+            yield pa.concat_tables(held)
+            held = []
+    if held:
+        yield pa.concat_tables(held)
 
 
 def rebuild_expired(session: Session, layout: Layout, scopes: Scopes) -> None:
@@ -93,13 +104,8 @@ def refill(session: Session, writer: Writer) -> None:
     log.info("%s: refilling the raw days before %s", layout.name, state.closed)
     discard_closed_rows(writer)
     reader, sieve = session.reader(layout), Sieve(writer.raw)
-
-    def insert(texts: pa.Table) -> None:
-        writer.insert(sieve(texts), quiet=True)
-        advance(texts.num_rows)
-
     with bar(f"Refilling {layout.name}", reader.expected_rows(days)) as advance:
-        reader.scan(days, insert)
+        reader.scan(days, lambda pieces: writer.load(sieve.sift(pieces, advance), quiet=True))
     sieve.record(writer, days)
     for summary in rollups(layout):
         writer.touch(SummaryTable(writer.raw, summary).checksums(days))

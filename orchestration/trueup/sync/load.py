@@ -2,8 +2,6 @@
 
 import time
 
-import pyarrow as pa
-
 from trueup.days import EVERY_DAY
 from trueup.failpoints import failpoint
 from trueup.progress import bar, log
@@ -32,12 +30,12 @@ def load_streamed(writer: Writer, reader: TableReader, plan: LoadPlan) -> None:
     def load_part(connection: Connection, part: int) -> None:
         plan.started.append(part)
         writer.save()
-        for texts in reader.read(plan.parts[part], connection):
-            if part in interrupted:
+        if part in interrupted:
+            for texts in reader.read(plan.parts[part], connection):
                 apply_rows(writer, texts)
-            else:
-                writer.insert(sieve(texts))
-            advance(texts.num_rows)
+                advance(texts.num_rows)
+        else:
+            writer.load(sieve.sift(reader.read_in_bulk(plan.parts[part], connection), advance))
         writer.rejected.update(dict(sieve.rejected))
         failpoint("loaded_part")
         plan.done.append(part)
@@ -50,13 +48,8 @@ def load_streamed(writer: Writer, reader: TableReader, plan: LoadPlan) -> None:
 def load_snapshot(writer: Writer, reader: Reader, activity: str) -> None:
     """No stream will mend these rows, so they are read as of one moment."""
     sieve, days, began = Sieve(writer.raw), EVERY_DAY.since(writer.state.closed), time.time()
-
-    def insert(texts: pa.Table) -> None:
-        writer.insert(sieve(texts))
-        advance(texts.num_rows)
-
     with bar(f"Loading {writer.layout.name}", reader.expected_rows(days)) as advance:
-        reader.scan(days, insert)
+        reader.scan(days, lambda pieces: writer.load(sieve.sift(pieces, advance)))
     sieve.record(writer, days)
     seal_raw(writer, days)
     writer.state.read_at, writer.state.activity = began, activity

@@ -2,10 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 from dataclasses import dataclass
-
-import pyarrow as pa
 
 from trueup.days import Days
 from trueup.errors import TrueupError
@@ -17,6 +14,7 @@ from trueup.schema.values import EXCUSE
 from trueup.sources.names import full_name, split_name
 from trueup.sources.postgres import safety
 from trueup.sources.postgres.catalog import Attribute, Relation
+from trueup.sources.reader import Consumer
 from trueup.store.client import ClickHouse
 from trueup.store.scratch import scratch_table
 from trueup.store.writer import slice_rows
@@ -101,7 +99,7 @@ class LandedReader:
     def expected_rows(self, days: Days) -> int:
         return int(self.table.clickhouse.value(f"SELECT count() FROM {self.table.name}"))
 
-    def scan(self, days: Days, consume: Callable[[pa.Table], None]) -> None:
+    def scan(self, days: Days, consume: Consumer) -> None:
         """One statement copies the rows aside, so that a sync or a merge meanwhile changes nothing."""
         clickhouse, columns = self.table.clickhouse, self.layout.columns
         texts = {f"_tu_{n}": "Nullable(String)" for n in range(len(columns))}
@@ -110,11 +108,9 @@ class LandedReader:
             clickhouse.run(f"INSERT INTO {scratch} SELECT rowNumberInAllBlocks(), {fields} FROM {self._current(days)}")
             count, size = clickhouse.rows(f"SELECT count(), sum(byteSize(*)) FROM {scratch}")[0]
             step = slice_rows(size / max(count, 1))
-            for start in range(0, count, step):
-                rows = clickhouse.arrow(
-                    f"SELECT {', '.join(texts)} FROM {scratch} WHERE _tu_n BETWEEN {start} AND {start + step - 1}"
-                )
-                consume(rows.rename_columns(self.layout.names))
+            select = f"SELECT {', '.join(texts)} FROM {scratch} WHERE _tu_n BETWEEN"
+            pieces = (clickhouse.arrow(f"{select} {start} AND {start + step - 1}") for start in range(0, count, step))
+            consume(piece.rename_columns(self.layout.names) for piece in pieces)
 
     def _current(self, days: Days) -> str:
         """Each key's newest version, unless that is its delete."""

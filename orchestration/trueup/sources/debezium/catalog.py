@@ -57,13 +57,15 @@ def _newest(log: Log, relation: str) -> Event:
             if event.table == table and event.after:
                 last[event.message.partition] = event
             elif event.problem:
-                problem = problem or f" {log.where(event.message).capitalize()} cannot be read: {event.problem}."
+                problem = problem or f"{log.where(event.message)} cannot be read: {event.problem}"
             elif event.table and event.table != table:
                 others.add(".".join(event.table))
         if last:
             return max(last.values(), key=lambda event: event.stamp)
         if all(starts[name] == extent.first for name, extent in extents.items()):
-            hint = problem or (f" It has {', '.join(sorted(others)[:10])}." if others else f" {_WITH_URL}.")
+            if problem and not others:
+                raise NothingToGoByError(problem)
+            hint = f" It has {', '.join(sorted(others)[:10])}." if others else f" {_WITH_URL}."
             raise NothingToGoByError(
                 f"the source has no message with a row of {full_name(relation)}, to take its columns from.{hint}"
             )

@@ -222,7 +222,7 @@ def by_schema(field: Json) -> tuple[str, Decoder]:
     if name == "Decimal":
         scale, precision = int(parameters["scale"]), parameters.get("connect.decimal.precision")
         return f"numeric({int(precision)},{scale})" if precision else "numeric", partial(_scaled, scale=scale)
-    return _LOGICAL.get(name) or _PLAIN.get(field["type"]) or ("json", _json)
+    return _LOGICAL.get(name) or (("json", _json) if field["type"] in ("struct", "map") else _PLAIN[field["type"]])
 
 
 def decoder_of(column: Column, field: Json | None) -> Decoder:

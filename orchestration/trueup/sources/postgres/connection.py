@@ -35,7 +35,8 @@ _SETTINGS = {
     "jit": "off",
     "max_parallel_workers_per_gather": "0",
     # A batch may take long to write. Keepalives, not silence, tell the server that this host is gone.
-    "wal_sender_timeout": "0",
+    # With no timeout at all, the server would look for a reply after every row.
+    "wal_sender_timeout": "1d",
     "tcp_keepalives_idle": "30",
     "tcp_keepalives_interval": "10",
     "tcp_keepalives_count": "3",

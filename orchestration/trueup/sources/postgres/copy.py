@@ -16,9 +16,7 @@ _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\b": "\b", "\\f": "\f", "\\
 _HEADER = b"-\n"  # skipped. Without it, Arrow would drop a U+FEFF that begins the first value
 
 
-def copy_rows(
-    connection: Connection, query: str, names: Sequence[str], chunk_bytes: int = CHUNK_BYTES
-) -> Iterator[pa.Table]:
+def copy_rows(connection: Connection, query: str, names: Sequence[str]) -> Iterator[pa.Table]:
     """If the caller stops early, the connection is closed: it is in the middle of a COPY."""
     with connection.explained():
         connection.start_copy(f"COPY ({query}) TO STDOUT")
@@ -31,7 +29,7 @@ def copy_rows(
                 if len(piece) > len(_HEADER):
                     pieces.append(_parsed(piece, names))
                     gathered += len(piece)
-                if pieces and (gathered >= chunk_bytes or not more):
+                if pieces and (gathered >= CHUNK_BYTES or not more):
                     yield pa.concat_tables(pieces)
                     pieces, gathered = [], 0
         finally:

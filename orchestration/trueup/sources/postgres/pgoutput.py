@@ -1,4 +1,4 @@
-"""Decodes pgoutput's row messages a column at a time, with NumPy offsets into Arrow buffers."""
+"""Decodes pgoutput's row messages a column at a time."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes
 from trueup.schema.values import Mask
 from trueup.sources.changes import MOVED, PRESENT, Changes
+from trueup.sources.postgres.buffers import Buffer
 
 TYPE_AT = 25
 """Where a message's type is, after the header that the replication protocol adds."""
@@ -40,12 +41,9 @@ class RowMessages:
     """Insert, Update and Delete messages laid end to end, each with its transaction's LSN and time."""
 
     def __init__(self, data: bytearray, starts: Indexes, lsns: Indexes, times: Indexes) -> None:
-        data += bytes(8)  # reading a length past the last NULL stays inside the buffer
-        self._buffer = pa.py_buffer(data)
-        self._bytes = np.frombuffer(data, np.uint8)
-        self._int32 = np.ndarray((len(data) - 3,), ">u4", data, strides=(1,))
+        self._buffer = Buffer(data)
         self._starts, self._lsns, self._times = starts, lsns, times
-        self._oids = self._int32[starts + TYPE_AT + 1]
+        self._oids = self._buffer.at(starts + (TYPE_AT + 1), ">u4")
 
     def tables(self) -> set[int]:
         return set(np.unique(self._oids).tolist())
@@ -61,9 +59,9 @@ class RowMessages:
         if gone := [name for name in not_sent if mine.any() and not layout.column(name).generated]:
             raise TrueupError(f"the stream no longer carries column {gone[0]!r}. Run `trueup plan`")
         at = self._starts[mine] + TYPE_AT
-        is_delete = self._bytes[at] == ord("D")
+        is_delete = self._buffer.at(at, "u1") == ord("D")
         at += 5
-        has_old = self._bytes[at] != ord("N")
+        has_old = self._buffer.at(at, "u1") != ord("N")
         old = self._tuples(at[has_old], sent, layout.key)
         at[has_old] = old.ends
         new = self._tuples(at[~is_delete], sent, names)
@@ -100,20 +98,12 @@ class RowMessages:
         at = starts + 3  # past the kind of tuple and its number of columns
         texts, unchanged = {}, {}
         for name in sent:
-            tags = self._bytes[at]
+            tags = self._buffer.at(at, "u1")
             has_text = tags == ord("t")
             begins = at + 1 + 4 * has_text
-            at = begins + self._int32[at + 1] * has_text
+            at = begins + self._buffer.at(at + 1, ">u4") * has_text
             if name in wanted:
-                texts[name] = self._strings(begins, at, has_text)
+                texts[name] = self._buffer.strings(begins, at, None if has_text.all() else ~has_text)
                 if (left_out := tags == ord("u")).any():
                     unchanged[name] = left_out
         return _Tuples(texts, unchanged, at)
-
-    def _strings(self, begins: Indexes, ends: Indexes, present: Mask) -> pa.Array:
-        """View the buffer as strings that alternate between values and what lies between, then keep the values."""
-        if not len(begins):
-            return pa.array([], pa.string())
-        offsets = np.stack([begins, ends], axis=1).astype(np.int32)
-        spans = pa.Array.from_buffers(pa.string(), offsets.size - 1, [None, pa.py_buffer(offsets), self._buffer])
-        return spans.take(pa.array(np.arange(0, offsets.size, 2), mask=~present))

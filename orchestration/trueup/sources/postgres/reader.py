@@ -17,11 +17,15 @@ from trueup.days import Days
 from trueup.errors import StoppedError, TrueupError
 from trueup.quoting import pg_name, pg_text
 from trueup.schema.layout import Layout
+from trueup.sources.postgres.binary import copy_binary, fields_of
 from trueup.sources.postgres.catalog import Relation
 from trueup.sources.postgres.connection import Connection
-from trueup.sources.postgres.copy import CHUNK_BYTES, copy_rows
+from trueup.sources.postgres.copy import copy_rows
+from trueup.sources.reader import Consumer
 
-PART_BLOCKS = 8192
+PART_BLOCKS = 32768
+"""Each part becomes one part in ClickHouse, so large ones leave it little to merge."""
+_FEW_BLOCKS = 2048
 T = TypeVar("T")
 
 
@@ -66,19 +70,27 @@ class TableReader:
             "(SELECT pg_relation_size(oid) / current_setting('block_size')::int FROM unnest(%s::oid[]) oid) s (blocks)",
             [[leaf.oid for leaf in self.relation.leaves]],
         )[0]
-        if total <= PART_BLOCKS or "Index Cond" in json.dumps(self._plan(days)):
+        if total <= min(PART_BLOCKS, _FEW_BLOCKS) or "Index Cond" in json.dumps(self._plan(days)):
             return [scope]
         # A range applies to every partition at once, so grants on the parent are enough.
-        starts = range(0, largest, math.ceil(largest * PART_BLOCKS / total))
+        turns = math.ceil(total / PART_BLOCKS / self._readers)
+        starts = range(0, largest, math.ceil(largest / (turns * self._readers)))
         ends = [f" AND ctid < '({start},0)'" for start in starts[1:]] + [""]
         return [f"{scope} AND ctid >= '({start},0)'{end}" for start, end in zip(starts, ends, strict=True)]
 
-    def read(
-        self, condition: str, connection: Connection | None = None, chunk_bytes: int = CHUNK_BYTES
-    ) -> Iterator[pa.Table]:
-        for rows in copy_rows(
-            connection or self.connection, f"{self.select} WHERE {condition}", self.layout.names, chunk_bytes
-        ):
+    def read(self, condition: str, connection: Connection | None = None) -> Iterator[pa.Table]:
+        """As Postgres's text."""
+        return self._stoppable(
+            copy_rows(connection or self.connection, f"{self.select} WHERE {condition}", self.layout.names)
+        )
+
+    def read_in_bulk(self, condition: str, connection: Connection) -> Iterator[pa.Table]:
+        """Faster, but fit only for `convert`: some columns are decoded already."""
+        rows_of = f"{self.relation.from_clause} WHERE {condition}"
+        return self._stoppable(copy_binary(connection, rows_of, fields_of(self.layout, self.relation)))
+
+    def _stoppable(self, chunks: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        for rows in chunks:
             if self._stop.is_set():
                 raise StoppedError(f"Reading {self.layout.name} was stopped.")
             yield rows
@@ -91,13 +103,9 @@ class TableReader:
         empty = pa.schema(dict.fromkeys(self.layout.names, pa.string())).empty_table()
         return pa.concat_tables([empty, *self.read(condition)])
 
-    def scan(self, days: Days, consume: Callable[[pa.Table], None]) -> None:
-        """Give `consume` every row of these days as of one moment. It is called from several threads."""
-
+    def scan(self, days: Days, consume: Consumer) -> None:
         def read_part(connection: Connection, condition: str) -> None:
-            # Large chunks save ClickHouse merges in a load. Here they would only cost page faults.
-            for rows in self.read(condition, connection, CHUNK_BYTES // 2):
-                consume(rows)
+            consume(self.read_in_bulk(condition, connection))
 
         with ExitStack() as cleanup:
             cleanup.enter_context(self._frozen(self.connection))

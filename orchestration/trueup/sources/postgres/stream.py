@@ -3,6 +3,7 @@
 import struct
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -40,6 +41,7 @@ class Batch:
     truncation: Truncation | None
     rows: RowMessages
     columns: dict[int, list[str]]
+    full: bool
 
     def tables(self) -> set[int]:
         return self.rows.tables() | (self.truncation.tables if self.truncation else set())
@@ -75,6 +77,9 @@ class Stream:
         self._transaction: tuple[int, int, int] | None = None
         self._behind = False
         self._last_batch = 0.0
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="trueup-stream")
+        self._ahead: Future[Batch] | None = None
+        """In a backlog, the next batch is read while this one is written. Meanwhile the connection is that thread's."""
         with _transient(connection):
             connection.start_copy(
                 f"START_REPLICATION SLOT {pg_name(slot)} LOGICAL {lsn_text(start)} "
@@ -82,22 +87,33 @@ class Stream:
             )
 
     def close(self) -> None:
+        self._thread.shutdown()
         self._connection.close()
 
-    def acknowledge(self, position: int) -> None:
+    def acknowledge(self, position: int, *, now: bool = True) -> None:
+        """Unless it is needed `now`, it may go with the next read."""
         self._acknowledged = position
-        with _transient(self._connection):
-            self._report()
+        if self._ahead and now:
+            wait([self._ahead])
+        if not self._ahead or self._ahead.done():
+            with _transient(self._connection):
+                self._report()
 
     def _report(self, *, ask_position: bool = False) -> None:
         done = self._acknowledged
         self._connection.libpq.put_copy_data(struct.pack(">cqqqq?", b"r", done, done, done, 0, ask_position))
         self._connection.libpq.flush()
 
-    def read(self, patience: float, until: int | None = None) -> Batch:
+    def read(self, patience: float, until: int | None = None, *, ahead: bool = False) -> Batch:
         """Wait up to `patience` seconds for changes, but not once `until` is reached."""
         with _transient(self._connection):
-            return self._read(time.monotonic() + patience, until)
+            pending, self._ahead = self._ahead, None
+            batch = pending.result() if pending else self._read(time.monotonic() + patience, until)
+            if pending:
+                self._report()
+            if ahead and batch.full:
+                self._ahead = self._thread.submit(self._read, time.monotonic() + patience, until)
+            return batch
 
     def _read(self, deadline: float, until: int | None) -> Batch:
         data, starts, columns, truncation = bytearray(), list[int](), dict(self._columns), None
@@ -140,7 +156,7 @@ class Stream:
         table = np.array(begins, np.int64).reshape(-1, 4)
         owner = np.searchsorted(table[:, 0], np.arange(len(starts)), side="right") - 1
         rows = RowMessages(data, np.array(starts, np.int64), table[owner, 1], table[owner, 2])
-        return Batch(self.position, table[:, 3].tolist(), truncation, rows, columns)
+        return Batch(self.position, table[:, 3].tolist(), truncation, rows, columns, len(data) >= BATCH_BYTES)
 
     def _more_comes(self, has_rows: bool, deadline: float, until: int | None) -> bool:
         if until is not None and self.position >= until:

@@ -69,7 +69,9 @@ class SlotFeed(Feed):
         flowing = {name: flow for name, flow in positions.on_slot().items() if flow.flowing}
         behind = [max(flow.until, flow.rewritten_at) for flow in flowing.values() if not flow.settled]
         hurried = self.aimed and (behind or not unhurried)
-        batch = self._stream.read(PATIENCE, max([self._target, state.position, *behind]) if hurried else None)
+        batch = self._stream.read(
+            PATIENCE, max([self._target, state.position, *behind]) if hurried else None, ahead=True
+        )
         changed = batch.tables()
         tables = [name for name, flow in flowing.items() if int(flow.storage["table"]) in changed]
         if tables:
@@ -93,7 +95,7 @@ class SlotFeed(Feed):
 
     def acknowledge(self, positions: Positions, *, last: bool = False) -> None:
         if self._stream:
-            self._stream.acknowledge(positions.source.acknowledged)
+            self._stream.acknowledge(positions.source.acknowledged, now=last)
             if last:
                 self._source.slot().wait_until_confirmed(positions.source.acknowledged)
 

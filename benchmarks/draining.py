@@ -1,0 +1,111 @@
+"""Backlogs of updates and of inserts, beside ClickHouse's MaterializedPostgreSQL engine reading the same WAL."""
+
+import shutil
+import time
+from contextlib import contextmanager
+
+from rig import COMPARED, note, table
+from trueup.errors import TrueupError
+from trueup.local import engine
+from trueup.store.client import ClickHouse
+
+DECODE = """
+SELECT count(*) FROM pg_replication_slots,
+    pg_logical_slot_peek_binary_changes(slot_name, NULL, NULL, 'proto_version', '1', 'publication_names', slot_name)
+WHERE slot_name LIKE 'trueup%'
+"""
+INSERT = """
+INSERT INTO events SELECT id + {top}, team_id, user_id, status, attempts, latency_ms, url, cost,
+    now() + id * interval '1 microsecond', now() FROM events WHERE id <= {rows} ORDER BY id
+"""
+
+
+def wait_for_row(clickhouse, key, attempts, pause=0.1):
+    """It is the last that was written, and the engine applies changes in order."""
+    while True:
+        try:
+            if clickhouse.rows(f"SELECT attempts FROM rival.events WHERE id = {key}") == [(attempts,)]:
+                return
+        except TrueupError as error:
+            if "UNKNOWN_TABLE" not in str(error):  # it shows no table until it has loaded
+                raise
+        time.sleep(pause)
+
+
+def last_row(rig):
+    return rig.postgres.execute("SELECT id, attempts FROM events ORDER BY id DESC LIMIT 1").fetchone()
+
+
+@contextmanager
+def rival(rig):
+    """In an engine of its own, which can be held still while a backlog builds up. Yields a client and the process."""
+    note("Loading MaterializedPostgreSQL")
+    state = rig.root / "rival"
+    clickhouse = ClickHouse(engine.ensure_running(state), "rival")
+    try:
+        clickhouse.run(
+            f"CREATE DATABASE rival ENGINE = MaterializedPostgreSQL({rig.postgres_arguments()}) "
+            "SETTINGS materialized_postgresql_tables_list = 'events'",
+            allow_experimental_database_materialized_postgresql=1,
+        )
+        wait_for_row(clickhouse, *last_row(rig), pause=1)
+        yield clickhouse, engine.service(state).process()
+        clickhouse.run("DROP DATABASE rival SYNC")
+    finally:
+        engine.service(state).stop()
+        shutil.rmtree(state)
+
+
+def drain(rig, name, writes, clickhouse, process):
+    """One transaction, made while both stand still. Both slots begin at it, and not at the backlog before."""
+    for _ in range(2):
+        rig.postgres.execute("CHECKPOINT")
+        rig.postgres.execute("UPDATE events SET attempts = attempts + 1 WHERE id = 1")
+        rig.trueup("sync")
+        wait_for_row(clickhouse, 1, rig.one("SELECT attempts FROM events WHERE id = 1"))
+    while clickhouse.value("SELECT count() FROM system.merges"):
+        time.sleep(0.5)
+    process.suspend()
+    with rig.postgres.transaction():
+        rig.postgres.execute(writes)
+        rig.postgres.execute("UPDATE events SET attempts = attempts + 100 WHERE id = (SELECT max(id) FROM events)")
+    rig.postgres.execute("VACUUM events")  # or autovacuum would run beside one of the two
+    rig.timed(f"{name} decode", rig.postgres.execute, DECODE)
+    rig.timed(name, rig.trueup, "sync")
+
+    def resume(key, attempts):
+        process.resume()
+        wait_for_row(clickhouse, key, attempts)
+
+    rig.timed(f"{name} rival", resume, *last_row(rig))
+
+
+def measure(rig, runs):
+    rig.with_events()
+    rig.trueup("sync")
+    updates, inserts = rig.rows // 20, rig.rows // 5
+    with rival(rig) as other:
+        for _ in range(runs):
+            drain(rig, "updates", f"UPDATE events SET attempts = attempts + 1 WHERE id > {rig.rows - updates}", *other)
+        for _ in range(runs):
+            drain(rig, "inserts", INSERT.format(top=last_row(rig)[0], rows=inserts), *other)
+    assert (
+        rig.clickhouse.rows("SELECT count(), sum(attempts) FROM bench.events")
+        == rig.postgres.execute("SELECT count(*), sum(attempts) FROM events").fetchall()
+    )
+    rig.trueup("detach")
+    rig.postgres.execute(f"DELETE FROM events WHERE id > {rig.rows}")
+    rig.postgres.execute("VACUUM ANALYZE events")
+    works = {"updates": updates, "inserts": inserts}
+    table(
+        COMPARED,
+        [
+            rig.compared(f"Draining {count:,} {name}", name, f"{name} rival", "MaterializedPostgreSQL")
+            for name, count in works.items()
+        ],
+    )
+    print(
+        "Postgres only decoding them: "
+        + ", ".join(f"{name} {rig.median(f'{name} decode'):.1f} s" for name in works)
+        + "\n"
+    )
