@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint soak test-install bench pins
+.PHONY: install demo test lint soak test-demo test-install bench pins
 
 install: .venv/.installed
 
@@ -26,7 +26,10 @@ lint: install
 	$(BIN)/sqlfluff lint dbt_project/models
 
 soak: install
-	$(BIN)/pytest -m soak -s
+	$(BIN)/pytest -m soak -s $(ARGS)
+
+test-demo: install
+	$(BIN)/pytest -m dagster tests/test_demo.py
 
 test-install: install
 	$(BIN)/pytest -m install

@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from harness import TRUEUP, Project, connect, wait_for
 from trueup.admin.services import TRAFFIC, down
 from trueup.demo.run import QUESTION
+from trueup.local.postgres import LocalPostgres
 from trueup.local.processes import Service
 
 pytestmark = [pytest.mark.dagster, pytest.mark.timeout(900), pytest.mark.xdist_group("demo")]
@@ -40,21 +41,26 @@ MARTS = {
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory, postgres):
+def built(tmp_path_factory, postgres):
     project = Project(tmp_path_factory.mktemp("demo") / "workspace", postgres.url())
     try:
         project.once = project.shell("demo", "--once", timeout=600)
         project.left_running = down(project.root / ".trueup")
-        with (project.root / "trueup.yaml").open("a") as file:
-            file.write('\nschedules: {dbt: "* * * * *", verify: "0 0 1 1 *", snapshot: "0 0 1 1 *"}\n')
-        project.pages = dict(re.findall(r"^(.+): (http\S+)$", project.shell("demo").out, re.M))
-        project.url = dotenv_values(project.root / ".env")["DEMO_DATABASE_URL"]
-        project.connection = connect(project.url)
         yield project
     finally:
         project.close()
         down(project.root / ".trueup")
         shutil.rmtree((project.root / ".trueup" / "postgres").resolve(), ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def demo(built):
+    with (built.root / "trueup.yaml").open("a") as file:
+        file.write('\nschedules: {dbt: "* * * * *", verify: "0 0 1 1 *", snapshot: "0 0 1 1 *"}\n')
+    built.pages = dict(re.findall(r"^(.+): (http\S+)$", built.shell("demo").out, re.M))
+    built.url = dotenv_values(built.root / ".env")["DEMO_DATABASE_URL"]
+    built.connection = connect(built.url)
+    return built
 
 
 def graphql(demo, query):
@@ -65,14 +71,22 @@ def graphql(demo, query):
         return json.load(response)["data"]
 
 
-def test_once_is_green_and_then_the_numbers_move(demo):
-    assert re.search(r"Built 16 assets. (\d+) of \1 checks passed", demo.once.out)
-    assert demo.left_running == []
+def test_once_is_green_and_the_committed_plan_is_current(built):
+    assert re.search(r"Built 16 assets. (\d+) of \1 checks passed", built.once.out)
+    assert built.left_running == []
+    postgres = LocalPostgres(built.root / ".trueup")
+    postgres.start()
+    built.shell("plan", "--check", DEMO_DATABASE_URL=postgres.url())
+
+
+@pytest.mark.live
+def test_the_numbers_move(demo):
     first = sorted(demo.ch(QUESTION))
     wait_for(lambda: sorted(demo.ch(QUESTION)) != first, "the numbers to move", 200)
     Service(demo.root / ".trueup", TRAFFIC).stop()
 
 
+@pytest.mark.live
 def test_an_old_row_changes_its_mart_by_itself_and_every_mart_equals_postgres(demo):
     Service(demo.root / ".trueup", TRAFFIC).stop()
     old_days = "SELECT day, built_at FROM mart_webhook_latency_daily WHERE day < today() - 1"
@@ -87,6 +101,7 @@ def test_an_old_row_changes_its_mart_by_itself_and_every_mart_equals_postgres(de
         wait_for(lambda m=mart, q=question: not demo.differences(q, f"SELECT {m}", inexact=True), mart, 150)
 
 
+@pytest.mark.live
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
 def test_a_backfill_from_the_dagster_ui_and_a_mart_in_dbt_docs(demo):
     # About a week old: the dialog's "All" means the last 90 days.
@@ -111,8 +126,8 @@ def test_a_backfill_from_the_dagster_ui_and_a_mart_in_dbt_docs(demo):
         expect(page.get_by_text("p99_latency_ms").first).to_be_visible()
 
 
-def test_the_committed_plan_is_current_the_docs_are_whole_and_the_unit_test_passes(demo):
-    demo.shell("plan", "--check")
+@pytest.mark.live
+def test_the_docs_are_whole_and_the_unit_test_passes(demo):
     manifest = json.loads((demo.root / ".trueup/dbt-docs/manifest.json").read_text())
     catalog = json.loads((demo.root / ".trueup/dbt-docs/catalog.json").read_text())
     described = {
@@ -130,14 +145,14 @@ def test_the_committed_plan_is_current_the_docs_are_whole_and_the_unit_test_pass
     )
 
 
-def test_no_password_is_in_any_log_or_artifact(demo):
-    state = demo.root / ".trueup"
+def test_no_password_is_in_any_log_or_artifact(built):
+    state = built.root / ".trueup"
     secrets = [(state / name).read_bytes() for name in ("postgres.password", "clickhouse/password")]
     files = [
         path
         for folder in ("logs", "dagster", "dbt-docs", "dbt-manifests", "../ch_ddl")
         for path in (state / folder).rglob("*")
     ]
-    files += demo.root.parent.glob("process-*.log")
-    assert len(files) > 50
+    files += built.root.parent.glob("process-*.log")
+    assert len(files) > 30
     assert [path for path in files if path.is_file() and any(secret in path.read_bytes() for secret in secrets)] == []

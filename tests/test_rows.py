@@ -220,6 +220,7 @@ def test_excluded_columns_are_stored_nowhere(project):
     assert "hunter2" not in said + str(project.ch("SELECT * FROM _tu_rejected"))
 
 
+@pytest.mark.soak
 def test_one_huge_transaction_takes_bounded_memory(project):
     project.pg("CREATE TABLE t (id int PRIMARY KEY, pad text)")
     project.start("t:")
@@ -260,7 +261,7 @@ def test_a_batch_sent_twice_counts_once_and_equal_batches_count_both(project):
     events.assert_all(project)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 8))])
 def test_random_transactions_cuts_and_replays_equal_postgres(project, monkeypatch, seed):
     from trueup.sync.positions import Positions
 

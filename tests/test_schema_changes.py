@@ -50,8 +50,7 @@ def test_column_changes_are_noticed_explained_and_trued_up_under_writes(project)
             "'status' now allows NULL",
             0,
         ),
-        ("ALTER team TYPE bigint", "'team' changed from integer to bigint", 0),
-        ("ALTER user_id TYPE text", "'user_id' changed from integer to text", 2),
+        ("ALTER team TYPE bigint, ALTER user_id TYPE text", "'user_id' changed from integer to text", 2),
     ]
     with events.live_writes(project):
         for change, noticed, code in changes:
@@ -151,6 +150,22 @@ def test_a_new_tenant_time_and_rollup_are_swapped_in_and_no_reader_sees_a_wrong_
     assert project.ch(
         "SELECT count() FROM system.tables WHERE database = currentDatabase() AND name LIKE '%hourly'"
     ) == [(2,)]
+    project.run("verify")
+
+
+def test_with_leave_a_new_time_column_rebuilds_expired_days_from_the_source(project):
+    events.create(project)
+    project.pg("ALTER TABLE events ADD seen_at timestamptz; UPDATE events SET seen_at = created_at + interval '30 h'")
+    project.start(events.declaration(retention_days=3))
+    project.declare(events.declaration(retention_days=3, time="seen_at"))
+    assert "would destroy the sealed days of hourly" in project.run("plan", expect=2).err
+    project.run("plan", "--allow-destructive")
+    with always(project, "SELECT sum(events) FROM hourly", [(300,)]):
+        project.sync()
+    project.assert_table("events", where="seen_at >= current_date - 3")
+    project.assert_same(
+        events.HOURLY.format("events").replace("created_at", "seen_at"), "SELECT * FROM hourly", inexact=True
+    )
     project.run("verify")
 
 

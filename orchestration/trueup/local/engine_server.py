@@ -6,6 +6,7 @@ Run as `python -m trueup.local.engine_server FOLDER PORT`.
 import hmac
 import json
 import re
+import signal
 import sys
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
@@ -136,4 +137,5 @@ def _form_parts(body: bytes, boundary: str) -> Iterator[tuple[str, bool, memoryv
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a parent that ignores it hands that down, and `down` would wait
     Server(Path(sys.argv[1]), int(sys.argv[2])).serve_forever()

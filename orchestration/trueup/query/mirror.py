@@ -100,6 +100,8 @@ def mirror(known: Known, source_of: Callable[[str], PostgresSource], asked: Aske
     scope = scope_of(layout, asked.tenant, asked.filters, asked.since, asked.until, asked.timezone)
     question = question_of(scope, asked.metrics, asked.every, asked.by, asked.top)
     source, result, differences = source_of(layout.source), Mirrored(asked.name), []
+    if layout.source_type == "airbyte":
+        raise TrueupError(f"Airbyte cuts the times and numbers of {layout.name}, so use `trueup verify` to compare it.")
     sql, names = postgres_sql(question, source.relation(layout).from_clause), [c.name for c in question.columns]
     source.connection.rows("RESET max_parallel_workers_per_gather; RESET jit")  # as the application has it
     for _ in range(repeat + 1):

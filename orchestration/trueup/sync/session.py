@@ -92,8 +92,9 @@ class Session:
 
     @property
     def shared_locks(self) -> Locks:
-        """For what belongs to no one source."""
-        return self.locks(min(self.workspace.declaration.sources))
+        """For what belongs to no one source. Those in a Postgres are preferred, as every host sees them."""
+        sources = self.workspace.declaration.sources
+        return self.locks(min(sources, key=lambda name: (not sources[name].url, name)))
 
     def can_read(self, layout: Layout) -> bool:
         """Whether there is more of the table to ask than its stream."""

@@ -177,6 +177,8 @@ def _check_token(response: httpx.Response) -> None:
     if response.request.url.path.endswith("/applications/token"):
         response.read()
         response.raise_for_status()
+        if "json" not in response.headers.get("Content-Type", ""):  # as the UI answers any path
+            raise httpx.HTTPStatusError("not a token", request=response.request, response=response)
 
 
 def _detail(response: httpx.Response) -> str:
