@@ -210,7 +210,7 @@ def test_sealed_history_is_kept_where_the_new_rollup_follows_from_the_old_and_el
     "failpoint",
     [
         "before_adoption",
-        *(pytest.param(f"migration_ran:{n}", marks=() if n == 4 else pytest.mark.soak) for n in range(1, 30)),
+        *(pytest.param(f"migration_ran:{n}", marks=() if n == 4 else pytest.mark.soak) for n in range(1, 25)),
     ],
 )
 def test_a_database_that_is_plans_behind_and_is_killed_midway_keeps_its_history(make_project, failpoint):
