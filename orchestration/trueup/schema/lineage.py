@@ -51,7 +51,7 @@ def inherited_rows(old: Layout, new: Layout, name: str) -> tuple[str, str] | Non
     if (
         was.get(new.time or "") != old.time
         or GRAIN_SECONDS[after.declared.grain] < GRAIN_SECONDS[before.declared.grain]
-        or _condition(before, {name: name for name in old.names}) != _condition(after, was, new.names)
+        or words(before.declared.where or "") != _condition(after, was, new.names)
         or any(was.get(each) not in before.dimensions for each in after.dimensions)
         or any(was.get(each) not in before.sums.distinct for each in after.sums.distinct)
     ):
@@ -78,6 +78,6 @@ def _role(sum_name: str) -> str:
     return sum_name if sum_name == ROWS else re.sub(r"_\d+$", "", sum_name)
 
 
-def _condition(rollup: RollupSql, was: Mapping[str, str], columns: list[str] | None = None) -> list[str | None]:
+def _condition(rollup: RollupSql, was: Mapping[str, str], columns: list[str]) -> list[str | None]:
     """Its `where`, word by word, in the old columns' names."""
-    return [was.get(word) if word in (columns or ()) else word for word in words(rollup.declared.where or "")]
+    return [was.get(word) if word in columns else word for word in words(rollup.declared.where or "")]

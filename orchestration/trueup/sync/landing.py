@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 
+from trueup.sources.postgres import moments
 from trueup.store.ledger import Fact, Ledger
 from trueup.store.states import State
 from trueup.sync.session import Session
@@ -22,22 +23,15 @@ def last_landing(ledger: Ledger, source: str) -> Landing:
     return Landing.parse(ledger.value("landing", source))
 
 
-def transaction_ids(session: Session, source: str) -> tuple[int, int]:
-    """The oldest transaction that is running in the source's Postgres, and the next to come."""
-    found = session.source(source).connection.value("SELECT pg_current_snapshot()::text").split(":")
-    return int(found[0]), int(found[1])
-
-
-def land(session: Session, source: str) -> Landing:
+def land(session: Session, source: str) -> None:
     from trueup.sources.airbyte.jobs import Jobs, started_at  # the SDK takes a second to import
 
     declared, began = session.workspace.source(source), time.time()
     assert declared.type == "airbyte"
-    horizon = transaction_ids(session, source)[0] if declared.url else 0
+    horizon = moments.snapshot(session.source(source).connection).oldest if declared.url else 0
     with closing(Jobs(session.workspace, source, declared, session.stop)) as jobs:
         job, ours = jobs.sync()
     if not ours:  # it began earlier, so it vouches for no more transactions than the last one did
         began, horizon = started_at(job), last_landing(session.ledger, source).horizon
     landing = Landing(job=job.job_id, began=began, ended=time.time(), horizon=horizon)
     session.ledger.write([Fact("landing", source, "", landing.text(), time.time_ns())])
-    return landing

@@ -98,7 +98,7 @@ class Session:
 
     def can_read(self, layout: Layout) -> bool:
         """Whether there is more of the table to ask than its stream."""
-        return layout.source_type != "debezium" or bool(self.workspace.source(layout.source).url)
+        return layout.source_type != "debezium" or self.workspace.source(layout.source).can_be_read
 
     def reader(self, layout: Layout) -> Reader:
         """The rows that the raw table is meant to hold."""

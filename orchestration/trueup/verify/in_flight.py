@@ -28,7 +28,7 @@ from trueup.store.ledger import Fact
 from trueup.store.states import CursorState, LogState, source_state, table_state
 from trueup.sync.difference import Compared
 from trueup.sync.feeds.debezium import starts_of
-from trueup.sync.landing import last_landing, transaction_ids
+from trueup.sync.landing import last_landing
 from trueup.sync.session import Session
 
 QUIET_SECONDS = 5.0
@@ -133,7 +133,7 @@ def unlanded(session: Session, found: Compared, reader: TableReader) -> dict[Day
     landing, now = last_landing(ledger, layout.source), time.time()
     if not landing.horizon or table_state(ledger, layout.name).read_at < landing.ended:
         return {}
-    if transaction_ids(session, layout.source)[1] == landing.horizon:  # nothing at all was written since
+    if moments.snapshot(reader.connection).next_id == landing.horizon:  # nothing at all was written since
         return found.comparison.mismatches()
     if layout.key:
         _excuse_where(found, reader, f"age({WRITER}) <= age('{landing.horizon % 2**32}'::xid)")

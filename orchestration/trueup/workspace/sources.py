@@ -16,6 +16,11 @@ class _Source(Section):
     """The Postgres that the rows come from in the end."""
     max_connections: int = Field(4, ge=3, le=64)
 
+    @property
+    def can_be_read(self) -> bool:
+        """Whether there is more to ask than a stream."""
+        return not isinstance(self, Debezium) or bool(self.url)
+
 
 class Postgres(_Source):
     type: Literal["postgres"]

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,19 @@ WHERE locktype = 'relation' AND granted AND relation = ANY(%s::oid[])
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
     AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'ShareUpdateExclusiveLock')
 """
+
+
+class Snapshot(NamedTuple):
+    """Transaction ids: the oldest that is running, the next to come, and all that are running."""
+
+    oldest: int
+    next_id: int
+    running: list[int]
+
+
+def snapshot(connection: Connection) -> Snapshot:
+    oldest, next_id, running = connection.value("SELECT pg_current_snapshot()::text").split(":")
+    return Snapshot(int(oldest), int(next_id), [int(each) for each in running.split(",") if each])
 
 
 def flushed(connection: Connection) -> int:
@@ -56,9 +70,9 @@ def wait_until_visible(connection: Connection, transactions: Sequence[int], stop
     ids = np.array(transactions, np.int64)
 
     def visible() -> bool:
-        _, next_id, running = connection.value("SELECT pg_current_snapshot()::text").split(":")
-        ahead = (ids - int(next_id)) % 2**32 < 2**31  # the stream's ids are 32 bits, and wrap
-        return not ahead.any() and not np.isin(ids, [int(x) % 2**32 for x in running.split(",") if x]).any()
+        now = snapshot(connection)
+        ahead = (ids - now.next_id) % 2**32 < 2**31  # the stream's ids are 32 bits, and wrap
+        return not ahead.any() and not np.isin(ids, [each % 2**32 for each in now.running]).any()
 
     _wait(visible, "a commit that a synchronous standby has not confirmed", stop)
 
