@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint soak test-demo test-install bench pins
+.PHONY: install demo test lint soak test-demo test-install test-cluster bench reference pins
 
 install: .venv/.installed
 
@@ -29,10 +29,18 @@ soak: install
 	$(BIN)/pytest -m soak -s $(ARGS)
 
 test-demo: install
-	$(BIN)/pytest -m dagster tests/test_demo.py
+	$(BIN)/pytest -m 'live or demo' $(ARGS)
 
 test-install: install
 	$(BIN)/pytest -m install
+
+test-cluster: install
+	TRUEUP_TEST_CLUSTER=default $(BIN)/pytest -n 2 --dist loadgroup $(ARGS) \
+		tests/test_values.py tests/test_rows.py tests/test_verify.py tests/test_retention.py tests/test_faults.py \
+		tests/test_schema_changes.py tests/test_query.py tests/test_erase.py tests/test_backups.py
+
+reference: install
+	$(BIN)/python docs/make_reference.py > docs/reference.md
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(ARGS)

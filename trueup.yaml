@@ -7,6 +7,9 @@ sources:
     url: ${DEMO_DATABASE_URL}
     max_wal: 2GB
 
+clickhouse:
+  url: ${DEMO_CLICKHOUSE_URL:-}  # compose.yaml sets it. Otherwise the engine is embedded
+
 tables:
   # Webhook delivery: rows change status, so every event is inserted once and updated up to five times.
   webhook_events:

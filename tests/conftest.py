@@ -1,4 +1,6 @@
 import itertools
+import os
+import secrets
 import shutil
 
 import clickhouse_connect
@@ -11,7 +13,7 @@ from trueup.admin.services import down
 from trueup.local import engine
 from trueup.local.postgres import LocalPostgres
 
-_numbers = itertools.count()
+_run, _numbers = secrets.token_hex(3), itertools.count()  # several runs may share a server
 # Tests kill processes, never the machine, so Postgres need not wait for the disk.
 QUICK = {"fsync": "off", "max_prepared_transactions": "2"}
 
@@ -40,6 +42,9 @@ def own_postgres(tmp_path):
 @pytest.fixture(scope="session")
 def clickhouse_url(tmp_path_factory):
     """One engine for most tests, which reach it as they would a server."""
+    if url := os.environ.get("TRUEUP_TEST_CLICKHOUSE_URL"):
+        yield url
+        return
     state = tmp_path_factory.mktemp("clickhouse")
     at = engine.ensure_running(state)
     yield f"http://{at.user}:{at.password}@{at.host}:{at.port}"
@@ -52,7 +57,7 @@ def make_project(tmp_path, postgres, clickhouse_url):
     made = []
 
     def make(*, server=postgres, embedded=False, url=None, create=""):
-        name = f"test_{next(_numbers)}"
+        name = f"test_{_run}_{next(_numbers)}"
         if not url:
             with connect(server.url()) as admin:
                 admin.execute(f"CREATE DATABASE {name} {create}")
@@ -68,7 +73,9 @@ def make_project(tmp_path, postgres, clickhouse_url):
         project.close()
         down(project.root / ".trueup")
         if project.clickhouse_url:
-            clickhouse_connect.get_client(dsn=clickhouse_url).command(f"DROP DATABASE IF EXISTS {project.database}")
+            client = clickhouse_connect.get_client(dsn=clickhouse_url)
+            for suffix in ("", "_local"):
+                client.command(f"DROP DATABASE IF EXISTS {project.database}{suffix}")
         shutil.rmtree(project.root / ".trueup" / "clickhouse", ignore_errors=True)
     with connect(postgres.url()) as admin:
         admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname LIKE 'test_%'")

@@ -81,8 +81,7 @@ def assert_all(project):
 
 def lookup_table(project):
     found = project.ch(
-        "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE 'Summing%' "
-        "AND name LIKE '%lookup%'"
+        "SELECT name FROM system.tables WHERE database = currentDatabase() AND match(name, '^_tu_lookup_.*_.{6}$')"
     )
     return found[0][0].decode()
 

@@ -4,6 +4,7 @@ import io
 import logging
 import math
 import os
+import re
 import subprocess
 import sys
 import time
@@ -25,20 +26,8 @@ from trueup.errors import TrueupError
 
 TRUEUP = Path(sys.executable).with_name("trueup")
 REPOSITORY = Path(__file__).parents[1]
-KEPT_TYPES = (
-    "int2",
-    "int4",
-    "int8",
-    "float4",
-    "float8",
-    "numeric",
-    "bool",
-    "uuid",
-    "bytea",
-    "date",
-    "timestamp",
-    "timestamptz",
-)
+KEPT_TYPES = "int2 int4 int8 float4 float8 numeric bool uuid bytea date timestamp timestamptz".split()  # noqa: SIM905
+_ON_PARTS = r"^((?:ALTER|OPTIMIZE|TRUNCATE) TABLE|SYSTEM \w+ (?:TTL )?MERGES) (?=\w+(?: |$))"
 
 
 @dataclass
@@ -46,6 +35,11 @@ class Result:
     code: int
     out: str
     err: str
+
+
+def blocks(page, language):
+    """A page's fenced code in one language."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.S | re.M)
 
 
 def wait_for(condition, what, seconds=90):
@@ -87,6 +81,7 @@ class Project:
         self.root, self.url, self.database = root, url, database
         self.clickhouse_url = clickhouse_url
         self.connection = connect(url)
+        self.cluster = os.environ.get("TRUEUP_TEST_CLUSTER")
         self.tables = {}
         self._processes = []
         self._client = None
@@ -112,7 +107,8 @@ class Project:
 
     def ch(self, sql):
         if not sql.lstrip().lower().startswith(("select", "with")):
-            return self.client.command(sql)
+            stored = rf"\1 {self.database}_local." if self.cluster else r"\1 "  # a Distributed table has no parts
+            return self.client.command(re.sub(_ON_PARTS, stored, sql))
         return self.client.query(sql, query_formats={"String": "bytes"}).result_rows
 
     def declare(self, tables, source=None, **top):
@@ -122,6 +118,7 @@ class Project:
             origin = {} if "extract" in (table or {}) else {"from": name}
             self.tables[name] = {"source": "app"} | origin | (table or {})
         clickhouse = {"database": self.database} | ({"url": "${TEST_CLICKHOUSE}"} if self.clickhouse_url else {})
+        clickhouse |= {"cluster": self.cluster} if self.cluster else {}
         document = {
             "version": 1,
             "sources": {"app": {"type": "postgres", "url": "${TEST_POSTGRES}"} | (source or {})},

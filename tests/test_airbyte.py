@@ -163,7 +163,7 @@ def test_the_asset_syncs_and_trues_up_and_cancels_when_its_run_is_stopped(projec
     definitions = build_definitions(project.root)
     graph = definitions.resolve_asset_graph()
     assert dg.AssetKey(["airbyte", "app"]) in graph.get(dg.AssetKey(["clickhouse", "orders"])).parent_keys
-    job = definitions.resolve_job_def("sync_app")
+    job = definitions.resolve_job_def("trueup_sync_app")
     assert job.execute_in_process().success
     assert_orders(project)
 

@@ -127,7 +127,7 @@ def test_the_sensor_runs_only_for_changes_and_otherwise_advances_the_slot(projec
     for change in ("SELECT", "UPDATE events SET attempts = 5 WHERE id < 9"):
         project.pg(change)
         assert tick(definitions, "app_changes", instance).run_requests
-        assert run_job(definitions, "follow_app", instance).success
+        assert run_job(definitions, "trueup_follow_app", instance).success
         events.assert_all(project)
     project.pg("CREATE TABLE other AS SELECT 1 AS n")
     now = project.pg("SELECT pg_current_wal_flush_lsn()::text")[0][0]
@@ -149,7 +149,9 @@ def test_a_follow_run_whose_process_died_does_not_hold_the_sensor(project, insta
         monkeypatch.setattr(sensors, patience, 0)
     events.start(project)
     definitions = build_definitions(project.root)
-    run = instance.create_run_for_job(definitions.resolve_job_def("follow_app"), status=dg.DagsterRunStatus.STARTED)
+    run = instance.create_run_for_job(
+        definitions.resolve_job_def("trueup_follow_app"), status=dg.DagsterRunStatus.STARTED
+    )
     project.pg("DELETE FROM events WHERE id = 1")
     assert not tick(definitions, "app_changes", instance).run_requests
     assert instance.get_run_by_id(run.run_id).is_failure
@@ -187,12 +189,12 @@ def test_a_failed_agreement_check_alerts_and_blocks_dbt_in_later_runs_too(projec
     project.ch("ALTER TABLE events_raw UPDATE attempts = 8 WHERE id = 1")
     project.ch("ALTER TABLE _tu_rollup_daily DELETE WHERE toDate(_tu_bucket) = today() - 15")
 
-    schedule = definitions.resolve_schedule_def("verify_schedule")
+    schedule = definitions.resolve_schedule_def("trueup_verify_schedule")
     [request] = schedule.evaluate_tick(
         dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
     ).run_requests
     assert len(request.asset_check_keys) == 6
-    evaluations = run_job(definitions, "verify", instance).get_asset_check_evaluations()
+    evaluations = run_job(definitions, "trueup_verify", instance).get_asset_check_evaluations()
     assert failed(evaluations) == {"source_agreement", "rollup_agreement", "ttl_agreement"}
     [found] = [e.metadata["found"].records for e in evaluations if e.check_name == "source_agreement" and not e.passed]
     assert found[0].data["where"] == "columns attempts; for example id=1"
@@ -206,7 +208,7 @@ def test_a_failed_agreement_check_alerts_and_blocks_dbt_in_later_runs_too(projec
     )
 
     def built():
-        result = run_job(definitions, "dbt", instance)
+        result = run_job(definitions, "trueup_dbt", instance)
         return result.success, {each.asset_key.path[-1] for each in result.get_asset_materialization_events()}
 
     assert built() == (False, {"stg_other"})
@@ -221,5 +223,5 @@ def test_the_snapshot_schedule_and_a_dbt_project_that_does_not_parse(project, in
     definitions = build_definitions(project.root)
     assert "stg_gone" in definitions.resolve_assets_def("dbt_project").get_asset_spec().description
     project.pg("INSERT INTO t VALUES (1)")
-    assert run_job(definitions, "snapshot", instance).success
+    assert run_job(definitions, "trueup_snapshot", instance).success
     project.assert_table("t")

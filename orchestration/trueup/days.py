@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 Day = date | None
 """A row's UTC day. Rows with a NULL time, or of a table with no time, have none."""
 
+DAY_MICROS = 86_400_000_000
 _MOST_RANGES = 200
 
 

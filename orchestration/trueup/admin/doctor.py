@@ -14,6 +14,7 @@ from trueup.sources.postgres import catalog, safety
 from trueup.sources.postgres.catalog import Relation
 from trueup.sources.postgres.preflight import Check, check, streaming_checks, version_check
 from trueup.sources.postgres.source import PostgresSource
+from trueup.store.server import unsuitable
 from trueup.store.states import SourceState, source_state
 from trueup.sync.attachment import foreign_slot
 from trueup.sync.migrate import pending
@@ -21,9 +22,6 @@ from trueup.sync.session import Session
 from trueup.verify.drift import drift_of
 from trueup.verify.rotation import CHEAP_SCAN_ROWS, UNINDEXED_HOURS
 from trueup.workspace.declaration import Table
-
-OLDEST_CLICKHOUSE = (26, 7)
-"""Earlier servers clamp dates to 1900-2299 without a word."""
 
 
 def doctor(session: Session) -> Iterator[tuple[str, Check]]:
@@ -51,15 +49,9 @@ def _guarded(name: str, checks: Callable[[], Iterator[Check]]) -> Iterator[Check
 
 
 def _clickhouse(session: Session) -> Iterator[Check]:
-    version = session.ledger.clickhouse.version
+    clickhouse = session.ledger.clickhouse
     yield Check("connection", None)
-    oldest = ".".join(map(str, OLDEST_CLICKHOUSE))
-    recent = tuple(map(int, version.split(".")[:2])) >= OLDEST_CLICKHOUSE
-    yield check(
-        "version",
-        recent,
-        f"ClickHouse {version} changes dates outside 1900-2299. Upgrade to {oldest} or later.",
-    )
+    yield Check("version", unsuitable(clickhouse))
 
     def migrations() -> Iterator[Check]:
         waiting = len(pending(session).applied)
@@ -97,6 +89,8 @@ def _relayed(session: Session, name: str, planned: dict[str, Layout]) -> Iterato
                 problem = f"No topic's name ends in .{relation}. If Debezium has sent rows, set the source's `topics`."
                 yield check(f"messages of {table}", log.extents(relation), problem, advisory=True)
     yield Check("connection", None)
+    shared = declared.url or workspace.declaration.state.url or not workspace.clickhouse_url
+    yield check("locks", shared, "They are files on this host. For runs on several, set `state.url`.", advisory=True)
     problem = "Without `url`, `verify` cannot compare the tables with Postgres, and nothing can be backfilled from it."
     yield check("Postgres behind it", declared.url and session.source(name), problem, advisory=True)
     for table in tables.keys() & planned.keys():

@@ -11,7 +11,7 @@ from trueup.days import today
 from trueup.errors import TransientError, TrueupError
 from trueup.quoting import ch_name, ch_text
 from trueup.schema import record
-from trueup.schema.changes import steps
+from trueup.schema.changes import migration_of
 from trueup.schema.explanation import explained
 from trueup.schema.expressions import bare_code, without_comments
 from trueup.schema.layout import Layout
@@ -51,7 +51,7 @@ def make_plan(workspace: Workspace, renames: Sequence[str] = ()) -> Plan:
     for name in dict.fromkeys([*(name for name in old if name not in new), *new]):
         was, layout = old.get(name), new.get(name)
         can_reread = not layout or workspace.source(layout.source).can_be_read
-        todo = steps(was, layout, can_reread=can_reread)
+        todo = migration_of(was, layout, can_reread=can_reread)
         written = numbered(todo, migrations)
         migrations += written
         files |= {workspace.ddl / each.name: f"{each.text}\n" for each in written}

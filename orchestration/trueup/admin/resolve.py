@@ -22,6 +22,7 @@ class Resolver:
         """`renames` are new names by old ones, beyond those that the catalog shows."""
         self._file, self._name, self._relation, self._previous = workspace.file, name, relation, previous
         self._table = workspace.declaration.tables[name]
+        self._clustered = bool(workspace.declaration.clickhouse.cluster)
         self._source = workspace.source(self._table.source)
         self._capture = "snapshot" if self._source.type == "airbyte" else self._table.captured_by
         self._renames = {**renames_in(relation, previous), **renames} if previous else {}
@@ -66,6 +67,7 @@ class Resolver:
             lookups=table.lookups,
             rollups=table.rollups,
             has_sealed=bool(table.retention_days),
+            clustered=self._clustered,
             comment=relation.comment,
             declared=table.fingerprint,
         )

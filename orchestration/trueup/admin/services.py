@@ -51,7 +51,7 @@ def up(workspace: Workspace) -> dict[str, str]:
     else:
         log.info("Starting Dagster")
         port = free_port(dagster.port or 3000)
-        command = [sys.executable, "-m", "trueup.defs.serve", "-h", LOOPBACK]
+        command = [sys.executable, "-m", "trueup.defs.serve", sys.executable, "-m", "dagster", "dev", "-h", LOOPBACK]
         dagster.start([*command, "-p", str(port)], port=port, env=dagster_environment(workspace))
     pages = {"Dagster": dagster}
     if dbt.has_project(workspace):

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from trueup.cli import data, reads, setup
+from trueup.cli import care, data, reads, setup
 from trueup.cli.output import printable
 from trueup.errors import TrueupError
 from trueup.progress import console, log
@@ -21,7 +21,7 @@ app = typer.Typer(
 for command in (
     setup.init, setup.doctor, setup.plan, setup.migrate, data.sync, data.verify, data.status, data.sql,
     reads.query, reads.rows, reads.get, reads.serve, reads.token, reads.mirror,
-    setup.up, setup.down, setup.detach, setup.demo,
+    care.metrics, care.erase, care.backup, care.restore, setup.up, setup.down, setup.detach, setup.demo,
 ):  # fmt: skip
     app.command()(command)
 

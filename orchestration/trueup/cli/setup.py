@@ -94,13 +94,13 @@ def migrate(
 ) -> None:
     """Apply the migrations in ch_ddl/."""
     from trueup.admin.dbt import write_profile
-    from trueup.sync.migrate import migrate, pending
+    from trueup.sync.migrate import migrate, pending, statement_of
 
     with open_session() as session:
         done = pending(session) if dry_run else migrate(session)
         for each in done.applied:
             say(
-                f"-- {each.name}\n{each.statement(session.workspace.database)};\n"
+                f"-- {each.name}\n{statement_of(each, session.ledger.clickhouse)};\n"
                 if dry_run
                 else f"applied {each.name}"
             )

@@ -23,6 +23,4 @@ def build_definitions(root: Path) -> dg.Definitions:
         asset_checks=[each for layout in graph.layouts for each in checks.table_checks(graph, layout)],
         sensors=sensors.all_sensors(graph),
         schedules=automation.all_schedules(graph, models),
-        # A process for each step would spend longer on imports than on work.
-        executor=dg.in_process_executor,
     )

@@ -8,7 +8,7 @@ import dagster as dg
 
 from trueup.defs.airbyte import airbyte_key, airbyte_sources
 from trueup.defs.checks import agreement_keys
-from trueup.defs.graph import Graph, is_running, source_key
+from trueup.defs.graph import PREFIX, Graph, is_running, source_key
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
 from trueup.schema.slugs import slug
@@ -30,15 +30,17 @@ def all_schedules(graph: Graph, models: Sequence[dg.AssetsDefinition]) -> list[d
     if any(map(_takes_snapshots, graph.layouts)):
         found.append(_schedule(_each_table(graph, "snapshot", take_snapshot, _takes_snapshots), crons.snapshot))
     for source in airbyte_sources(graph):
-        job = dg.define_asset_job(f"sync_{slug(source)}", dg.AssetSelection.assets(airbyte_key(source)))
+        job = _asset_job(f"sync_{slug(source)}", dg.AssetSelection.assets(airbyte_key(source)))
         found.append(_schedule(job, crons.snapshot))
     if models:
-        found.append(_schedule(dg.define_asset_job("dbt", dg.AssetSelection.assets(*models)), crons.dbt))
+        found.append(_schedule(_asset_job("dbt", dg.AssetSelection.assets(*models)), crons.dbt))
     if extracts := [source_key(each) for each in graph.layouts if each.extract]:
-        found.append(
-            _schedule(dg.define_asset_job("test_extracts", dg.AssetSelection.assets(*extracts)), crons.snapshot)
-        )
+        found.append(_schedule(_asset_job("test_extracts", dg.AssetSelection.assets(*extracts)), crons.snapshot))
     return found
+
+
+def _asset_job(name: str, selection: dg.AssetSelection) -> Any:
+    return dg.define_asset_job(PREFIX + name, selection, executor_def=dg.in_process_executor)
 
 
 def _takes_snapshots(layout: Layout) -> bool:
@@ -72,7 +74,7 @@ def _verify_schedule(graph: Graph, cron: str) -> dg.ScheduleDefinition:
             due = [key for layout in graph.layouts if layout.name in names for key in agreement_keys(layout)]
         return dg.RunRequest(asset_check_keys=due) if due else dg.SkipReason("No table is due.")
 
-    return _schedule(dg.define_asset_job("verify", dg.AssetSelection.checks(*every_check)), cron, request)
+    return _schedule(_asset_job("verify", dg.AssetSelection.checks(*every_check)), cron, request)
 
 
 def _loaded(session: Session) -> list[Layout]:
@@ -84,12 +86,12 @@ def _loaded(session: Session) -> list[Layout]:
 def _each_table(
     graph: Graph, name: str, work: Callable[[Session, Layout], None], applies: Callable[[Layout], bool]
 ) -> dg.JobDefinition:
-    @dg.op(name=f"{name}_tables", description=work.__doc__)
+    @dg.op(name=f"{PREFIX}{name}_tables", description=work.__doc__)
     def op(context: dg.OpExecutionContext) -> None:
         with graph.session(context.log) as session:
             for_each_table(session, filter(applies, _loaded(session)), work)
 
-    @dg.job(name=name, description=work.__doc__, executor_def=dg.in_process_executor)
+    @dg.job(name=PREFIX + name, description=work.__doc__, executor_def=dg.in_process_executor)
     def job() -> None:
         op()
 

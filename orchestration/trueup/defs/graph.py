@@ -19,6 +19,8 @@ from trueup.sync.session import Session
 from trueup.workspace.folder import Workspace
 
 GROUP = "trueup"  # one group, so that the UI shows the whole lineage unfolded
+PREFIX = "trueup_"
+"""Of jobs and ops, whose names a user's own project might have too."""
 MIGRATIONS = dg.AssetKey(["trueup", "migrations"])
 RANGE_START = "dagster/asset_partition_range_start"
 RANGE_END = "dagster/asset_partition_range_end"

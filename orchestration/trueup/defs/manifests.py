@@ -1,13 +1,14 @@
 """dbt's manifests, parsed with no connection and cached until a file of the project changes."""
 
 import hashlib
-import shutil
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
-from filelock import FileLock
+from platformdirs import user_cache_path
 
 from trueup.admin import dbt
+from trueup.local.processes import write_private
 from trueup.workspace.folder import Workspace
 
 _NOT_SOURCES = {"target", "logs", "profiles.yml", ".user.yml"}
@@ -19,15 +20,16 @@ def manifest(workspace: Workspace, target: str) -> dict[str, Any]:
         relative = path.relative_to(workspace.dbt)
         if path.is_file() and relative.parts[0] not in _NOT_SOURCES:
             digest.update(bytes(relative) + path.read_bytes())
-    cache = workspace.state / "dbt-manifests" / target
-    cache.mkdir(parents=True, exist_ok=True)
+    # With a remote ClickHouse, the workspace may be a read-only image that each run gets a copy of.
+    home = workspace.state if workspace.state.exists() else user_cache_path("trueup")
+    cache = home / "dbt-manifests" / f"{target}-{hashlib.sha256(bytes(workspace.root)).hexdigest()[:8]}"
     cached = cache / f"{digest.hexdigest()[:16]}.json"
-    with FileLock(cache / "parse.lock"):
-        if not cached.exists():
-            with dbt.scratch_folder(workspace, connected=False) as folder:
-                dbt.run_dbt(workspace, folder, "parse", target=target)
-                for outdated in cache.glob("*.json"):
-                    outdated.unlink()
-                shutil.copy(folder / "manifest.json", cache / "new")
-                (cache / "new").replace(cached)
+    with suppress(OSError):
         return dbt.read_json(cached)
+    with dbt.scratch_folder(workspace, connected=False) as folder:
+        dbt.run_dbt(workspace, folder, "parse", target=target)
+        with suppress(OSError):  # the cache only saves time
+            for outdated in cache.glob("*.json"):
+                outdated.unlink()
+            write_private(cached, (folder / "manifest.json").read_text(encoding="utf-8"))
+        return dbt.read_json(folder / "manifest.json")

@@ -11,7 +11,7 @@ from dagster_dbt import DagsterDbtTranslator, DbtCliResource, dbt_assets
 
 from trueup.admin import dbt
 from trueup.admin.dbt_files import SOURCE
-from trueup.defs.graph import GROUP, Graph
+from trueup.defs.graph import GROUP, PREFIX, Graph
 from trueup.defs.manifests import manifest
 from trueup.errors import TrueupError
 from trueup.schema.slugs import slug
@@ -55,7 +55,7 @@ def dbt_models(graph: Graph) -> list[dg.AssetsDefinition]:
         return []
     translator = _Translator(graph.workspace.declaration.schedules.dbt)
 
-    @dbt_assets(manifest=parsed, name="dbt_models", exclude=_NOT_EXTRACTS, dagster_dbt_translator=translator)
+    @dbt_assets(manifest=parsed, name=f"{PREFIX}dbt_models", exclude=_NOT_EXTRACTS, dagster_dbt_translator=translator)
     def models(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with graph.session(context.log) as session, dbt.scratch_folder(session.workspace, connected=True) as folder:
             untrusted = _untrusted(session)

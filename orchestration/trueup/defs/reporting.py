@@ -13,7 +13,7 @@ from trueup.defs.graph import MIGRATIONS, Graph, source_key
 from trueup.defs.tables import partition_counts, rows_by_day, totals
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
-from trueup.store.states import table_states
+from trueup.store.states import TableState, table_states
 from trueup.sync.session import Session
 
 _MOST_EVENTS_A_TICK = 500
@@ -34,9 +34,11 @@ def changes_sensor(graph: Graph) -> dg.SensorDefinition:
                 events.append(dg.AssetMaterialization(MIGRATIONS, metadata={"applied in all": applied}))
             order = {subject: place for place, subject in enumerate(seen)}
             # Those reported longest ago go first, so that a busy table cannot use up every tick.
-            for name in sorted(migrated, key=lambda name: order.get(_subject(migrated[name]), -1)):
+            for name in sorted(migrated, key=lambda name: order.get(_subject(migrated[name], states[name]), -1)):
                 if states[name].loaded and len(events) < _MOST_EVENTS_A_TICK:
-                    events += _materializations(graph, session, migrated[name], seen)
+                    events += _materializations(
+                        graph, session, migrated[name], _subject(migrated[name], states[name]), seen
+                    )
         return dg.SensorResult(
             asset_events=[*events, *_standing_results(graph, context.instance)], cursor=json.dumps(seen)
         )
@@ -44,15 +46,14 @@ def changes_sensor(graph: Graph) -> dg.SensorDefinition:
     return sensor
 
 
-def _subject(layout: Layout) -> str:
-    """A new declaration may have new assets, so its days are all reported afresh."""
-    return f"{layout.name} {layout.declared}"
+def _subject(layout: Layout, state: TableState) -> str:
+    """A new declaration may have new assets, and a restore takes stamps back, so then all days are reported afresh."""
+    return f"{layout.name} {layout.declared} {state.objects.get(layout.raw, '')[:8]}"
 
 
 def _materializations(
-    graph: Graph, session: Session, layout: Layout, seen: dict[str, int]
+    graph: Graph, session: Session, layout: Layout, subject: str, seen: dict[str, int]
 ) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
-    subject = _subject(layout)
     changed = [fact for fact in session.ledger.read("day", layout.name) if fact.stamp > seen.get(subject, 0)]
     if subject in seen and not changed:
         return

@@ -8,7 +8,7 @@ from contextlib import suppress
 import dagster as dg
 
 from trueup.defs.checks import health_of, send_alerts
-from trueup.defs.graph import Graph, is_running, reporting_to
+from trueup.defs.graph import PREFIX, Graph, is_running, reporting_to
 from trueup.defs.reporting import changes_sensor
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
@@ -51,7 +51,7 @@ def _follow_job(graph: Graph, source: str) -> dg.JobDefinition:
         with reporting_to(context.log):
             follow(graph.reloaded(), source, carry_on, threading.Event(), snapshots=False)
 
-    @dg.job(name=f"follow_{slug(source)}", executor_def=dg.in_process_executor)
+    @dg.job(name=f"{PREFIX}follow_{slug(source)}", executor_def=dg.in_process_executor)
     def job() -> None:
         follow_stream()
 
@@ -144,6 +144,8 @@ def _failure_sensor(graph: Graph) -> dg.SensorDefinition:
     def sensor(context: dg.RunFailureSensorContext) -> None:
         """Sends a failed run to `alerts.webhook`, unless the job's run before it failed too."""
         run = context.dagster_run
+        if not run.job_name.startswith((PREFIX, "__")):  # neither ours, nor launched from the asset graph
+            return
         earlier = context.instance.get_runs(dg.RunsFilter(job_name=run.job_name), limit=1, cursor=run.run_id)
         errors = [event.step_failure_data.error for event in context.get_step_failure_events()]
         causes = [error.message.strip() for error in errors if error and "AssetCheckFailed" not in error.message]

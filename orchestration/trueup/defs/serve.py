@@ -1,4 +1,4 @@
-"""What `trueup up` runs: Dagster's UI and daemon, after closing the runs that the last stop cut short."""
+"""Runs the Dagster command that launches runs, after closing those that its last stop cut short."""
 
 import os
 import sys
@@ -11,4 +11,4 @@ if __name__ == "__main__":
         cut_short = [dg.DagsterRunStatus[name] for name in ("STARTING", "STARTED", "CANCELING")]
         for run in instance.get_runs(dg.RunsFilter(statuses=cut_short)):
             instance.report_run_canceled(run, "Trueup was stopped while this ran.")
-    os.execv(sys.executable, [sys.executable, "-m", "dagster", "dev", "-m", "trueup.defs.workspace", *sys.argv[1:]])
+    os.execvp(sys.argv[1], [*sys.argv[1:], "-m", "trueup.defs.workspace"])

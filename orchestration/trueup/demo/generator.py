@@ -1,6 +1,6 @@
 """The demo's three applications: their history, and their live traffic.
 
-Run as `python -m trueup.demo.generator` to make traffic until stopped.
+Run as `python -m trueup.demo.generator` to make the history if it is missing, then traffic until stopped.
 """
 
 import os
@@ -43,4 +43,5 @@ def make_traffic(url: str) -> None:
 
 
 if __name__ == "__main__":
+    create_history(os.environ[URL_VARIABLE])
     make_traffic(os.environ[URL_VARIABLE])

@@ -13,6 +13,9 @@ from filelock import FileLock
 from trueup.errors import TransientError
 from trueup.local.processes import LOOPBACK, Service, free_port, write_private
 
+CLUSTER = "default"
+"""The engine's only cluster: itself."""
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -24,6 +27,7 @@ class Endpoint:
     password: str = field(repr=False)
     secure: bool = False
     ca_cert: str | None = None
+    cluster: str = ""
 
 
 def service(state: Path) -> Service:

@@ -4,6 +4,13 @@
     <background_schedule_pool_size>8</background_schedule_pool_size>
     <mark_cache_size>268435456</mark_cache_size>
     <database_atomic_delay_before_drop_table_sec>0</database_atomic_delay_before_drop_table_sec>
+    <!-- One local shard, so that migrations that were planned for a cluster run here too. No port is opened. -->
+    <tcp_port>9000</tcp_port>
+    <remote_servers>
+        <default><shard><replica><host>127.0.0.1</host><port>9000</port></replica></shard></default>
+    </remote_servers>
+    <!-- SQL here can already read and write local files. -->
+    <backups><allowed_path>/</allowed_path></backups>
     <merge_tree>
         <!-- There is no replica, so an insert must be on disk before the slot moves past it. -->
         <fsync_after_insert>1</fsync_after_insert>

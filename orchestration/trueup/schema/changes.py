@@ -6,32 +6,24 @@ and trued up, the second swaps the views over and drops what they showed.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trueup.quoting import ch_name, ch_text
-from trueup.schema import ddl
+from trueup.schema import ddl, steps
 from trueup.schema.expressions import row_hash
 from trueup.schema.layout import QUIET_BIT, Layout
 from trueup.schema.lineage import forerunners, inherited_rows, keeps_values, widens
+from trueup.schema.placement import named
 from trueup.schema.rollups import rollups, summaries
+from trueup.schema.steps import Step
 from trueup.schema.summaries import ROWS, Summary
 from trueup.schema.types import Column
 
 
-@dataclass(frozen=True)
-class Step:
-    title: str
-    sql: str
-    loses: str | None = None
-    """What this destroys that the source may not be able to give back."""
-    swaps: bool = False
-    """It belongs to the second run."""
-
-
-def steps(old: Layout | None, new: Layout | None, *, can_reread: bool = True) -> list[Step]:
+def migration_of(old: Layout | None, new: Layout | None, *, can_reread: bool = True) -> list[Step]:
     if old and new:
-        return sorted(Alteration(old, new).steps(can_reread), key=lambda step: step.swaps)
-    return list(_dropped(old) if old else _created(new) if new else ())
+        return sorted(steps.placed(Alteration(old, new).steps(can_reread), new), key=lambda step: step.swaps)
+    return steps.placed(steps.dropped(old), old) if old else steps.placed(steps.created(new), new) if new else []
 
 
 def succeeding(old: Layout, new: Layout) -> Layout:
@@ -47,58 +39,6 @@ def _state(summary: Summary) -> object:
     """What the stored sums mean. While this stays the same they can be kept."""
     table = ddl.summary_table(replace(summary, retention_days=None))
     return table, summary.expressions, summary.where, summary.array_join, [s.of for s in summary.sums]
-
-
-def _created(layout: Layout) -> Iterator[Step]:
-    yield Step(f"create {layout.raw}", ddl.raw_table(layout))
-    yield Step(f"create {layout.name}", ddl.table_view(layout))
-    for summary in summaries(layout):
-        yield from _summary_created(layout, summary)
-
-
-def _summary_created(layout: Layout, summary: Summary, *, swaps: bool = False) -> Iterator[Step]:
-    yield Step(f"create {summary.name} state", ddl.summary_table(summary))
-    yield _feed_created(layout, summary)
-    if summary.is_rollup:
-        title = f"{'swap' if swaps else 'create'} {summary.name}"
-        yield Step(title, ddl.rollup_view(layout, summary.name), swaps=swaps)
-
-
-def _feed_created(layout: Layout, summary: Summary) -> Step:
-    return Step(f"create {summary.name} feed", ddl.summary_feed(layout, summary))
-
-
-def _feed_dropped(summary: Summary, *, swaps: bool = False) -> Step:
-    return Step(f"drop {summary.name} feed", f"DROP VIEW IF EXISTS {ddl.named(summary.feed)} SYNC", swaps=swaps)
-
-
-def _table_dropped(title: str, table: str, loses: str | None, *, swaps: bool = False) -> Step:
-    return Step(f"drop {title}", f"DROP TABLE IF EXISTS {ddl.named(table)} SYNC", loses, swaps)
-
-
-def _dropped(layout: Layout) -> Iterator[Step]:
-    for summary in summaries(layout):
-        yield from _summary_dropped(layout, summary)
-    yield Step(f"drop {layout.name}", f"DROP VIEW IF EXISTS {ddl.named(layout.name)}")
-    yield _table_dropped(layout.raw, layout.raw, f"the stored rows of {layout.name}")
-
-
-def _summary_dropped(layout: Layout, summary: Summary) -> Iterator[Step]:
-    if summary.is_rollup:
-        yield Step(f"drop {summary.name}", f"DROP VIEW IF EXISTS {ddl.named(summary.name)}")
-    yield _feed_dropped(summary)
-    sealed = summary.is_rollup and layout.has_sealed
-    yield _table_dropped(
-        f"{summary.name} state", summary.table, f"the sealed days of {summary.name}" if sealed else None
-    )
-
-
-def _ttl_altered(
-    title: str, table: str, before: str | None, after: str | None, *, swaps: bool = False
-) -> Iterator[Step]:
-    if before != after:
-        change = f"MODIFY TTL {after}" if after else "REMOVE TTL"
-        yield Step(f"retention of {title}", f"ALTER TABLE {ddl.named(table)} {change}", swaps=swaps)
 
 
 class Alteration:
@@ -133,18 +73,20 @@ class Alteration:
         }
         for name, summary in before.items():
             if name not in after:
-                yield from _summary_dropped(old, summary)
+                yield from steps.summary_dropped(old, summary)
             elif name in refed and (disturbed or name not in self.rebuilt_rollups):
-                yield _feed_dropped(summary)
+                yield steps.feed_dropped(summary)
         yield from self._raw_steps(can_reread)
         for name, summary in after.items():
             if name not in before:
-                yield from _summary_created(new, summary)
+                yield from steps.summary_created(new, summary)
             elif name in self.rebuilt_rollups:
-                yield from _summary_created(new, summary, swaps=True)
+                yield from steps.summary_created(new, summary, swaps=True)
                 if not disturbed:
-                    yield _feed_dropped(before[name], swaps=True)
-                yield _table_dropped(f"old {name} state", before[name].table, self._history_lost(name), swaps=True)
+                    yield steps.feed_dropped(before[name], swaps=True)
+                yield from steps.table_dropped(
+                    f"old {name} state", before[name].table, self._history_lost(name), swaps=True
+                )
             else:
                 yield from self._summary_altered(before[name], summary, refed=name in refed)
 
@@ -158,18 +100,18 @@ class Alteration:
 
     def _summary_altered(self, before: Summary, after: Summary, *, refed: bool) -> Iterator[Step]:
         if _state(before) != _state(after):
-            rows = f"SELECT {after.group_names}, _sign AS {ROWS} FROM {ddl.named(self.new.raw)}"
-            yield Step(f"rebuild {after.name}", ddl.replacing(ddl.summary_table(after), rows))
+            rows = f"SELECT {after.group_names}, _sign AS {ROWS} FROM {named(self.new.raw)}"
+            yield from steps.rebuilt(self.new, after, rows)
         else:
-            yield from _ttl_altered(after.name, after.table, ddl.summary_ttl(before), ddl.summary_ttl(after))
+            yield from steps.ttl_altered(after.name, after.table, ddl.summary_ttl(before), ddl.summary_ttl(after))
         if refed:
-            yield _feed_created(self.new, after)
+            yield steps.feed_created(self.new, after)
         if after.is_rollup and ddl.rollup_view(self.old, after.name) != ddl.rollup_view(self.new, after.name):
             yield Step(f"replace {after.name}", ddl.rollup_view(self.new, after.name))
 
     def _raw_steps(self, can_reread: bool) -> Iterator[Step]:
         old, new = self.old, self.new
-        alter = f"ALTER TABLE {ddl.named(new.raw)}"
+        alter = steps.altering(new.raw)
         # A view keeps the names and types that it was made with.
         urgent = self.dropped or self.renamed or self.retyped or old.retention_days != new.retention_days
         view = [Step(f"replace {new.name}", ddl.table_view(new), swaps=not urgent)]
@@ -177,10 +119,9 @@ class Alteration:
         if self.copies:
             # Until the swap the old view needs rows that have expired by the new time column.
             interim = new.model_copy(update={"retention_days": None}) if self.moves_days else new
-            copy = ddl.replacing(ddl.raw_table(interim), self._copied_rows())
-            yield Step(f"rebuild {new.raw}", copy, self._values_lost(can_reread))
+            yield from steps.rebuilt(interim, None, self._copied_rows(), self._values_lost(can_reread))
             yield from view
-            yield from _ttl_altered(new.name, new.raw, ddl.raw_ttl(interim), ddl.raw_ttl(new), swaps=True)
+            yield from steps.ttl_altered(new.name, new.raw, ddl.raw_ttl(interim), ddl.raw_ttl(new), swaps=True)
             return
         for name, was in self.renamed.items():
             yield Step(f"rename {new.name} {was}", f"{alter} RENAME COLUMN IF EXISTS {ch_name(was)} TO {ch_name(name)}")
@@ -189,11 +130,15 @@ class Alteration:
             yield Step(f"add {new.name} {name}", f"{alter} ADD COLUMN IF NOT EXISTS {definition}")
         for name in self.retyped:
             yield Step(f"retype {new.name} {name}", f"{alter} MODIFY COLUMN {ddl.column_definition(new.column(name))}")
+        if self.renamed or self.added or self.retyped:
+            yield steps.distributed(new)
         yield from view
         for name in self.dropped:
             loses = f"the stored values of {new.name}.{name}"
             yield Step(f"drop {new.name} {name}", f"{alter} DROP COLUMN IF EXISTS {ch_name(name)}", loses)
-        yield from _ttl_altered(new.name, new.raw, ddl.raw_ttl(old), ddl.raw_ttl(new))
+        if self.dropped:
+            yield steps.distributed(new)
+        yield from steps.ttl_altered(new.name, new.raw, ddl.raw_ttl(old), ddl.raw_ttl(new))
 
     def _values_lost(self, can_reread: bool) -> str | None:
         lost = list(self.dropped)
@@ -206,9 +151,7 @@ class Alteration:
         version = "_version"
         if self.old.key != self.new.key:  # a version names one content, and stale rows may share the new key
             version = f"bitShiftRight(cityHash64({row_hash(self.new.columns)}, _version), {64 - QUIET_BIT})"
-        rows = (
-            "SELECT\n    " + ",\n    ".join([*fields, "_sign", "_version"]) + f"\nFROM {ddl.named(self.new.raw)} FINAL"
-        )
+        rows = "SELECT\n    " + ",\n    ".join([*fields, "_sign", "_version"]) + f"\nFROM {named(self.new.raw)} FINAL"
         return f"SELECT * REPLACE ({version} AS _version) FROM (\n{rows}\nWHERE _sign = 1\n)"
 
     def _copied(self, column: Column) -> str:

@@ -1,17 +1,12 @@
-"""The CREATE statements behind a table. Each names its database by the migrations' placeholder."""
+"""The CREATE statements behind a table. Each names its database and cluster by the migrations' placeholders."""
 
 from trueup.quoting import ch_name, ch_names, ch_text
-from trueup.schema.expressions import day_of, ttl, unexpired
+from trueup.schema.expressions import day_of, row_hash, ttl, unexpired
 from trueup.schema.layout import QUIET_BIT, Layout
+from trueup.schema.placement import CLUSTER, DATABASE, LOCAL_SUFFIX, ON_CLUSTER, local, named
 from trueup.schema.rollups import RollupSql
 from trueup.schema.summaries import Summary
 from trueup.schema.types import INTEGERS, TIMES, Column
-
-DATABASE = "${database}"
-
-
-def named(name: str) -> str:
-    return f"{DATABASE}.{ch_name(name)}"
 
 
 def column_definition(column: Column, *, leads_order: bool = False) -> str:
@@ -48,9 +43,22 @@ def raw_table(layout: Layout) -> str:
     )
 
 
-def replacing(create: str, select: str) -> str:
-    """ClickHouse fills the new table beside the old one, and exchanges them in one step. It may run twice."""
-    return f"{create.replace('CREATE TABLE IF NOT EXISTS', 'CREATE OR REPLACE TABLE', 1)}\nAS {select}"
+def distributed(table: str, shard_key: str) -> str:
+    return (
+        f"CREATE OR REPLACE TABLE {named(table)}{ON_CLUSTER} AS {local(table)}\n"
+        f"ENGINE = Distributed({CLUSTER}, {DATABASE}{LOCAL_SUFFIX}, {ch_text(table)}, {shard_key})"
+    )
+
+
+def shard_key(layout: Layout, summary: Summary | None = None) -> str:
+    """A row and its cancel row share a sort key and a version. A look-up's row goes where its raw row does."""
+    if summary and (summary.is_rollup or not layout.order_by):
+        return row_hash(summary.groups)
+    return row_hash([layout.column(name) for name in layout.order_by]) if layout.order_by else "_version"
+
+
+def versioned_order(layout: Layout) -> str:
+    return ch_names([*layout.order_by, "_version"])
 
 
 def table_view(layout: Layout) -> str:
@@ -59,7 +67,7 @@ def table_view(layout: Layout) -> str:
     if layout.time and layout.retention_days:
         condition += f"\n    AND ({unexpired(layout.column(layout.time), layout.retention_days)})"
     return (
-        f"CREATE OR REPLACE VIEW {named(layout.name)} AS\nSELECT\n    "
+        f"CREATE OR REPLACE VIEW {named(layout.name)}{ON_CLUSTER} AS\nSELECT\n    "
         + ",\n    ".join(map(ch_name, layout.names))
         + f"\nFROM {named(layout.raw)} FINAL\nWHERE {condition}\n"
         "SETTINGS do_not_merge_across_partitions_select_final = 1"
@@ -83,13 +91,13 @@ def summary_table(summary: Summary) -> str:
 def summary_feed(layout: Layout, summary: Summary) -> str:
     counted = f"_sign < 0 OR NOT bitTest(_version, {QUIET_BIT})" if summary.is_rollup else None
     return (
-        f"CREATE MATERIALIZED VIEW IF NOT EXISTS {named(summary.feed)}\nTO {named(summary.table)} AS\n"
-        + summary.select(named(layout.raw), counted)
+        f"CREATE MATERIALIZED VIEW IF NOT EXISTS {local(summary.feed)}{ON_CLUSTER}\nTO {local(summary.table)} AS\n"
+        + summary.select(local(layout.raw), counted)
     )
 
 
 def rollup_view(layout: Layout, name: str) -> str:
-    return f"CREATE OR REPLACE VIEW {named(name)} AS\n{RollupSql(layout, name).view(DATABASE)}"
+    return f"CREATE OR REPLACE VIEW {named(name)}{ON_CLUSTER} AS\n{RollupSql(layout, name).view(DATABASE)}"
 
 
 def _table(
@@ -103,8 +111,8 @@ def _table(
     granularity: int = 8192,
 ) -> str:
     clauses = [
-        f"CREATE TABLE IF NOT EXISTS {named(name)}\n(\n    " + ",\n    ".join(columns) + "\n)",
-        f"ENGINE = {engine}",
+        f"CREATE TABLE IF NOT EXISTS {local(name)}{ON_CLUSTER}\n(\n    " + ",\n    ".join(columns) + "\n)",
+        f"ENGINE = Replicated{engine}",
         partition and f"PARTITION BY {partition}",
         f"ORDER BY ({order})" if order else "ORDER BY tuple()",
         expiry and f"TTL {expiry}",

@@ -44,6 +44,7 @@ class Layout(BaseModel):
     """How often each rollup has been rebuilt. Each generation's sums are a table of their own."""
     has_sealed: bool = False
     """It has or had a retention, so its rollups may hold days that the raw table does not."""
+    clustered: bool = False
     comment: str = ""
     declared: str
     """The fingerprint of the declaration that this was resolved from."""

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trueup.errors import TrueupError
-from trueup.schema.changes import Step
-from trueup.schema.ddl import DATABASE
+from trueup.quoting import ch_name
 from trueup.schema.expressions import bare_code, without_comments
+from trueup.schema.placement import CLUSTER, DATABASE, unreplicated
+from trueup.schema.steps import Step
 from trueup.workspace.reader import read_text
 
 _FILE_NAME = re.compile(r"(\d+)[_-].+\.sql", re.I)
@@ -32,8 +33,12 @@ class Migration:
     def checksum(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()
 
-    def statement(self, database: str) -> str:
-        return without_comments(self.text).rstrip(";").replace(DATABASE, database)
+    def statement(self, database: str, cluster: str = "", *, replicated: bool = False) -> str:
+        sql = without_comments(self.text).rstrip(";")
+        sql = sql if replicated or (not cluster and CLUSTER not in sql) else unreplicated(sql)
+        if CLUSTER in sql and not cluster:
+            raise TrueupError(f"ch_ddl/{self.name} uses {CLUSTER}. Set `clickhouse.cluster` in trueup.yaml.")
+        return sql.replace(DATABASE, database).replace(CLUSTER, ch_name(cluster))
 
 
 def read_migrations(folder: Path) -> list[Migration]:
@@ -54,8 +59,10 @@ def _read(path: Path) -> Migration:
     code = bare_code(re.sub(r'([`"])\$\{database\}\1', DATABASE, text)).rstrip("; \n\t")
     if not code or ";" in code:
         raise TrueupError(f"ch_ddl/{path.name} must hold exactly one statement. Give each its own file.")
-    if unknown := set(re.findall(r"\$\{[^}]*\}", code)) - {DATABASE}:
-        raise TrueupError(f"ch_ddl/{path.name} uses {min(unknown)}. The only placeholder is {DATABASE}.")
+    if unknown := set(re.findall(r"\$\{[^}]*\}", code)) - {DATABASE, CLUSTER}:
+        raise TrueupError(
+            f"ch_ddl/{path.name} uses {min(unknown)}. The only placeholders are {DATABASE} and {CLUSTER}."
+        )
     target = _TARGET.match(code)
     if DATABASE not in (target[1] if target else code):
         raise TrueupError(

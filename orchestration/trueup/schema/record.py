@@ -51,11 +51,19 @@ def read_record(workspace: Workspace) -> Record | None:
         document = json.loads(path.read_text(encoding="utf-8-sig"))
         if document["format"] > FORMAT:
             raise TrueupError(f"ch_ddl/{FILE_NAME} was written by a newer Trueup. Upgrade Trueup.")
-        return Record.model_validate(document)
+        record = Record.model_validate(document)
     except (ValueError, KeyError, TypeError):
         raise TrueupError(
             f"ch_ddl/{FILE_NAME} is damaged. Only `trueup plan` writes it: restore it from version control."
         ) from None
+    clustered = bool(workspace.declaration.clickhouse.cluster)
+    if any(layout.clustered != clustered for layout in record.tables.values()):
+        raise workspace.file.error(
+            ("clickhouse", "cluster"),
+            f"ch_ddl/ was planned for {'one server' if clustered else 'a cluster'}, and tables cannot move in place. "
+            "Undo this, or start again with an empty ch_ddl/ and another `database`",
+        )
+    return record
 
 
 def current_record(workspace: Workspace) -> Record:

@@ -49,6 +49,10 @@ class Claim:
 
     def wait_out_earlier_inserts(self) -> None:
         """An insert that passed the fence before this claim may outlive the process that sent it."""
-        running = f"SELECT count() FROM system.processes WHERE Settings['log_comment'] = {ch_text(self._tag)}"
+        processes = self._ledger.clickhouse.cluster.system("processes")
+        running = (
+            f"SELECT count() FROM {processes} WHERE Settings['log_comment'] = {ch_text(self._tag)} "
+            "SETTINGS skip_unavailable_shards = 1"
+        )
         while self._ledger.clickhouse.value(running):
             time.sleep(0.05)

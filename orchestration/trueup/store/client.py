@@ -2,8 +2,11 @@
 
 import logging
 import re
+import threading
+import time
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +19,9 @@ from urllib3.exceptions import HTTPError
 from trueup.errors import TransientError, TrueupError
 from trueup.local.engine import Endpoint
 from trueup.quoting import ch_name, ch_text
+from trueup.schema.placement import LOCAL_SUFFIX
 from trueup.schema.types import Column
+from trueup.store.cluster import Cluster
 
 BATCH = "_tu_batch"
 """What a query calls the rows that are sent along with it."""
@@ -47,11 +52,18 @@ _STREAM_SETTINGS = {"min_insert_block_size_rows": 4_000_000, "max_threads": 1}
 _PASSING = frozenset({
     "ABORTED", "KEEPER_EXCEPTION", "NETWORK_ERROR", "QUERY_WAS_CANCELLED", "SOCKET_TIMEOUT",
     "TABLE_IS_READ_ONLY", "TOO_MANY_PARTS", "TOO_MANY_SIMULTANEOUS_QUERIES", "UNKNOWN_STATUS_OF_INSERT",
+    "ALL_CONNECTION_TRIES_FAILED", "TOO_FEW_LIVE_REPLICAS",
 })  # fmt: skip
+_LAGGING = frozenset({"REPLICA_IS_NOT_IN_QUORUM", "UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE"})
+_LAG_SECONDS = 10
 
 # The driver also logs each failure that it raises.
 logging.getLogger("clickhouse_connect").setLevel(logging.ERROR)
 logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
+
+
+class _LaggingError(TransientError):
+    """The replica that answered has yet to get the last insert."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +128,7 @@ class ClickHouse:
     def __init__(self, endpoint: Endpoint, database: str) -> None:
         self.endpoint = endpoint
         self.database = database
+        self.cluster = Cluster()
         with self._explained():
             self._client = clickhouse_connect.get_client(
                 host=endpoint.host,
@@ -131,6 +144,13 @@ class ClickHouse:
             )
         known = self._client.server_settings
         self._settings = {name: value for name, value in _SETTINGS.items() if name in known}
+        if endpoint.cluster:
+            self.cluster = Cluster.find(endpoint.cluster, self.rows)
+        self._settings |= self.cluster.settings
+        self._turns = defaultdict[str, threading.RLock](threading.RLock)
+        self.local_database = database + LOCAL_SUFFIX * bool(endpoint.cluster)
+        """Where the stored tables are, behind the Distributed ones."""
+        self.databases = list(dict.fromkeys([database, self.local_database]))
 
     @property
     def version(self) -> str:
@@ -139,26 +159,49 @@ class ClickHouse:
     def table(self, name: str) -> str:
         return f"{ch_name(self.database)}.{ch_name(name)}"
 
+    def stored(self, name: str) -> str:
+        """A table as ALTER and OPTIMIZE have to name it."""
+        return f"{ch_name(self.local_database)}.{ch_name(name)}{self.cluster.on}"
+
     def run(
-        self, sql: str, rows: Rows | None = None, parameters: dict[str, Any] | None = None, **settings: Any
+        self,
+        sql: str,
+        rows: Rows | None = None,
+        parameters: dict[str, Any] | None = None,
+        *,
+        repeatable: bool = False,
+        **settings: Any,
     ) -> bytes:
-        with self._explained():
-            return self._client.raw_query(
-                sql,
-                parameters or None,
-                settings=self._settings | settings,
-                external_data=rows.external() if rows else None,
-            )
+        """A `repeatable` statement is sent again while a replica lags. No insert of rows is one."""
+        deadline = time.monotonic() + _LAG_SECONDS * repeatable
+        while True:
+            try:
+                with self._explained(), self._turn(sql):
+                    return self._client.raw_query(
+                        sql,
+                        parameters or None,
+                        settings=self._settings | settings,
+                        external_data=rows.external() if rows else None,
+                    )
+            except _LaggingError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.05)
+
+    def _turn(self, sql: str) -> AbstractContextManager[object]:
+        """A quorum takes one insert into a table at a time."""
+        target = re.match(r"\s*INSERT INTO (`[^`]*`\.`(?:[^`\\]|\\.)*`)", sql)
+        return self._turns[target[1]] if target and self.cluster.replicated else nullcontext()
 
     def send(self, sql: str, stream: RowStream, **settings: Any) -> None:
         """Run an INSERT that selects from `stream.source`."""
-        with self._explained():
+        with self._explained(), self._turn(sql):
             self._client.raw_insert(
                 table="", insert_block=stream.body(sql), settings=self._settings | _STREAM_SETTINGS | settings
             )
 
     def arrow(self, sql: str, rows: Rows | None = None, **options: Any) -> pa.Table:
-        return pa.ipc.open_stream(self.run(f"{sql}\nFORMAT ArrowStream", rows, **options)).read_all()
+        return pa.ipc.open_stream(self.run(f"{sql}\nFORMAT ArrowStream", rows, repeatable=True, **options)).read_all()
 
     def rows(self, sql: str, rows: Rows | None = None) -> list[tuple[Any, ...]]:
         columns = [column.to_pylist() for column in self.arrow(sql, rows).columns]
@@ -207,7 +250,8 @@ class ClickHouse:
             return TransientError("Another writer took this table over, so this one's insert was refused.")
         if len(message) > 700:
             message = f"{message[:600]} ... {message[-80:]}"
-        return (TransientError if codes & _PASSING else TrueupError)(f"ClickHouse said: {message}")
+        kind = _LaggingError if codes & _LAGGING else TransientError if codes & _PASSING else TrueupError
+        return kind(f"ClickHouse said: {message}")
 
 
 def selected(columns: Sequence[Column]) -> str:

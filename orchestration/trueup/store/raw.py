@@ -11,11 +11,12 @@ from trueup.quoting import ch_name, ch_names, ch_text
 from trueup.schema.expressions import day_of, row_hash, within
 from trueup.schema.layout import Layout
 from trueup.schema.summaries import ROWS, Summary, key_lookup
-from trueup.schema.types import Column
+from trueup.schema.types import INTEGERS, Column
 from trueup.store.client import BATCH, ClickHouse, Rows, selected, typed
 
 NET = "_tu_net"
 HASH = "_tu_hash"
+_MANY_KEYS = 5000
 
 
 class RawTable:
@@ -59,6 +60,7 @@ class RawTable:
         fields, live = f"{selected(layout.columns)}, _version", self.within(EVERY_DAY.since(first))
         asked = f"({self.identity_sql}) IN (SELECT * FROM {BATCH})"
         if layout.key and not damaged:
+            keys = self._perhaps_stored(keys, lookup.table if lookup else layout.raw)
             # The places only choose the granules, as matching each row against them costs more than reading it.
             order = ch_names(layout.order_by)
             places = (
@@ -76,6 +78,14 @@ class RawTable:
                 f"GROUP BY {ch_names(layout.names)}, _version HAVING {NET} != 0"
             )
         return typed(self.clickhouse.arrow(sql, Rows.of(keys, self.identity)), layout.columns)
+
+    def _perhaps_stored(self, keys: pa.Table, by_key: str) -> pa.Table:
+        """Most of a backlog of inserts lies above the highest stored key, and needs no look-up."""
+        leading = self.layout.key_columns[0]
+        if keys.num_rows < _MANY_KEYS or leading.kind not in INTEGERS:
+            return keys
+        highest = self.clickhouse.value(f"SELECT max({ch_name(leading.name)}) FROM {self.clickhouse.table(by_key)}")
+        return keys.filter(pc.less_equal(keys[leading.name], highest or 0))
 
     def found_through(self, lookup: Summary, condition: str, first_few: str = "") -> str:
         """Holds for the rows at the places in the sort order that a look-up table gives for `condition`."""
@@ -115,7 +125,7 @@ class RawTable:
         return float(
             self.clickhouse.value(
                 "SELECT sum(data_uncompressed_bytes) / greatest(sum(rows), 1) FROM system.parts "
-                f"WHERE database = {ch_text(self.clickhouse.database)} AND table = {ch_text(self.layout.raw)} "
+                f"WHERE database = {ch_text(self.clickhouse.local_database)} AND table = {ch_text(self.layout.raw)} "
                 "AND active"
             )
         )

@@ -18,7 +18,7 @@ from trueup.store.client import BATCH, Rows
 from trueup.store.ledger import Ledger
 from trueup.store.raw import RawTable
 
-_LONGEST_VALUE = 1000
+LONGEST_VALUE = 1000
 _TYPES = {"key": "String", "column": "String", "reason": "String", "row": "String", "day": "Nullable(Date32)"}
 
 
@@ -44,7 +44,7 @@ def rejections(raw: RawTable, texts: pa.Table, converted: Converted) -> dict[str
     found = {}
     rows = pa.table({each.name: spelled(texts[each.name].take(at), each) for each in raw.layout.columns})
     for unfit, row, day in zip(converted.unfit, rows.to_pylist(), days, strict=True):
-        shown = {name: text and text[:_LONGEST_VALUE] for name, text in row.items()}
+        shown = {name: text and text[:LONGEST_VALUE] for name, text in row.items()}
         key = row_key(raw.layout, row) if raw.layout.key else _json(shown)
         found[key] = Rejection(key, unfit.column.name, _reason(unfit.column, row[unfit.column.name]), _json(shown), day)
     return found

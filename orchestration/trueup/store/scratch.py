@@ -18,14 +18,15 @@ def scratch_table(clickhouse: ClickHouse, types: Mapping[str, str], order: str =
     name = clickhouse.table(f"{_PREFIX}{int(time.time())}_{secrets.token_hex(4)}")
     columns = ", ".join(f"{ch_name(column)} {type_} CODEC(LZ4)" for column, type_ in types.items())
     clickhouse.run(
-        f"CREATE TABLE {name} ({columns}) ENGINE = MergeTree ORDER BY {order} SETTINGS fsync_after_insert = 0, "
-        "fsync_part_directory = 0, max_bytes_to_merge_at_max_space_in_pool = 1000000"
+        f"CREATE TABLE {name}{clickhouse.cluster.on} ({columns}) ENGINE = {clickhouse.cluster.shared('MergeTree')} "
+        f"ORDER BY {order} SETTINGS fsync_after_insert = 0, fsync_part_directory = 0, "
+        "max_bytes_to_merge_at_max_space_in_pool = 1000000"
     )
     try:
         yield name
     finally:
         with suppress(TrueupError):  # if ClickHouse is gone, `drop_abandoned` gets it later
-            clickhouse.run(f"DROP TABLE IF EXISTS {name} SETTINGS max_table_size_to_drop = 0")
+            _drop(clickhouse, name)
 
 
 def drop_abandoned(clickhouse: ClickHouse) -> None:
@@ -35,4 +36,8 @@ def drop_abandoned(clickhouse: ClickHouse) -> None:
         f"SELECT name FROM system.tables WHERE database = {ch_text(clickhouse.database)} "
         f"AND startsWith(name, '{_PREFIX}') AND name < '{too_old}'"
     ):
-        clickhouse.run(f"DROP TABLE IF EXISTS {clickhouse.table(name)} SETTINGS max_table_size_to_drop = 0")
+        _drop(clickhouse, clickhouse.table(name))
+
+
+def _drop(clickhouse: ClickHouse, table: str) -> None:
+    clickhouse.run(f"DROP TABLE IF EXISTS {table}{clickhouse.cluster.on} SETTINGS max_table_size_to_drop = 0")

@@ -85,4 +85,4 @@ def discard_closed_rows(writer: Writer) -> None:
     closed = writer.raw.within(EVERY_DAY.before(writer.state.closed))
     clickhouse = writer.ledger.clickhouse
     for table in (writer.layout.raw, *(lookup.table for lookup in lookups(writer.layout))):
-        clickhouse.run(f"ALTER TABLE {clickhouse.table(table)} DELETE WHERE {closed}")
+        clickhouse.run(f"ALTER TABLE {clickhouse.stored(table)} DELETE WHERE {closed}")

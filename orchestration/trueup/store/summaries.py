@@ -1,8 +1,9 @@
 """Checking and mending rollups and look-up tables: the one operation, applied to sums."""
 
-from trueup.days import Day, Days
+from trueup.days import EVERY_DAY, Day, Days
 from trueup.schema.expressions import day_of, row_hash, within
 from trueup.schema.summaries import ROWS, Summary
+from trueup.schema.sums import DISTINCT
 from trueup.store.claim import Claim
 from trueup.store.raw import RawTable, checksum
 
@@ -33,6 +34,25 @@ class SummaryTable:
     def true_up_from(self, claim: Claim, table: str, days: Days) -> None:
         """Make these days equal those of another table with the same columns."""
         claim.insert(self.name, self._difference(self._rows(table, days), days))
+
+    def replace_in_groups(self, claim: Claim, rows: str, group: str, value: str) -> None:
+        """Move the sums of these rows to another value of one group. One insert takes them back and adds them."""
+        chosen = f"(SELECT * FROM {self.name} WHERE {rows})"
+        moved = f"(SELECT * REPLACE ({value} AS {group}) FROM {chosen})"
+        claim.insert(
+            self.name, self._netted(f"{self._rows(moved, EVERY_DAY)} UNION ALL {self._rows(chosen, EVERY_DAY, '-')}")
+        )
+
+    def days_with(self, rows: str) -> set[Day]:
+        """The days on which such rows do not add up to nothing."""
+        netted = self._netted(self._rows(f"(SELECT * FROM {self.name} WHERE {rows})", EVERY_DAY))
+        return {day for (day,) in self._clickhouse.rows(f"SELECT DISTINCT {self._day} FROM ({netted})")}
+
+    def counted_by_day(self, table: str | None = None) -> dict[Day, int]:
+        """How many raw rows a rollup, or another table with its columns, has counted."""
+        own = f"{DISTINCT} = 0" if DISTINCT in self.summary.types else "true"
+        counts = f"SELECT {self._day} AS _tu_day, sum({ROWS}) FROM {table or self.name} WHERE {own} GROUP BY _tu_day"
+        return dict(self._clickhouse.rows(counts))
 
     def checksums(self, days: Days, table: str | None = None) -> dict[Day, str]:
         """The same whether or not the table's parts have merged."""

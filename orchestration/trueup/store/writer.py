@@ -143,9 +143,9 @@ class Writer:
             version = f"bitShiftRight(cityHash64({self.raw.hash}, {version}), {64 - QUIET_BIT})"
         return f"toUInt64({version} + {quiet << QUIET_BIT})"
 
-    def cancel_all(self, but: str = "false") -> None:
+    def cancel_all(self, but: str = "false", days: Days = EVERY_DAY) -> None:
         """The difference when nothing is wanted. The rows never leave ClickHouse."""
-        days = EVERY_DAY.since(self.state.first_open_day(self.layout))
+        days = days.since(self.state.first_open_day(self.layout))
         counts = self.raw.rows_by_day(days)
         self.touch(counts)
         self.claim.insert(

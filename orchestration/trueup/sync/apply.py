@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trueup.days import NO_DAYS, Days
+from trueup.days import DAY_MICROS, NO_DAYS, Days
 from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes, positions
 from trueup.schema.values import Mask, convert
@@ -19,8 +19,6 @@ from trueup.store.writer import Writer, slice_rows
 
 Fetch = Callable[[pa.Table], pa.Table]
 """Reads the source's current rows for some keys. Both are Postgres's text."""
-
-_DAY_MICROS = 86_400_000_000
 
 
 def apply(writer: Writer, latest: Latest, fetch: Fetch, damaged: Days = NO_DAYS) -> None:
@@ -39,7 +37,7 @@ def apply_rows(writer: Writer, texts: pa.Table) -> None:
 
 def truncate(writer: Writer, committed_at: int) -> None:
     kept_for = writer.layout.source_retention_days
-    writer.cancel_all(but=writer.raw.older_than(committed_at - kept_for * _DAY_MICROS) if kept_for else "false")
+    writer.cancel_all(but=writer.raw.older_than(committed_at - kept_for * DAY_MICROS) if kept_for else "false")
     writer.rejected.release_all()
 
 
@@ -99,4 +97,4 @@ def _was_pruned(layout: Layout, rows: pa.Table, deleted_at: NDArray[np.int64]) -
     if not layout.source_retention_days:
         return np.zeros(rows.num_rows, bool)
     times = rows[layout.time].cast(pa.timestamp("us")).cast(pa.int64()).fill_null(PRESENT).to_numpy()
-    return np.asarray((deleted_at != MOVED) & (times < deleted_at - layout.source_retention_days * _DAY_MICROS))
+    return np.asarray((deleted_at != MOVED) & (times < deleted_at - layout.source_retention_days * DAY_MICROS))

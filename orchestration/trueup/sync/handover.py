@@ -113,6 +113,18 @@ def adopt(session: Session, name: str, layout: Layout | None, *, staged: bool) -
         ])  # fmt: skip
 
 
+def adopt_restored(session: Session) -> None:
+    """Restored tables have new UUIDs but are not new: their seals hold. Each then recovers by difference."""
+    ledger = session.ledger
+    objects = ledger.objects()
+    for name, layout in ledger.layouts().items():
+        with _claimed(session, layout) as claim:
+            state = table_state(ledger, name)
+            state.objects = {each: objects.get(each, uuid) for each, uuid in state.objects.items()}
+            ledger.write([claim.fact("table", name, state.text())])
+    ledger.note_home()
+
+
 def _carry_over(session: Session, claim: Claim, change: Alteration, state: TableState, kept: set[str]) -> list[Fact]:
     """The table's rows are still there. Keep what is known of them, and name in `kept` whose seals still hold."""
     ledger, old, new = session.ledger, change.old, change.new

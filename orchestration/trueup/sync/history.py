@@ -17,6 +17,7 @@ from trueup.store.client import BATCH, Rows
 from trueup.store.raw import RawTable
 from trueup.store.scratch import scratch_table
 from trueup.store.seals import discard_closed_rows, sealing
+from trueup.store.states import table_state
 from trueup.store.summaries import SummaryTable
 from trueup.store.writer import SLICE_BYTES, Writer
 from trueup.sync.difference import Sieve
@@ -79,6 +80,17 @@ def rebuild_expired(session: Session, layout: Layout, scopes: Scopes) -> None:
                 for each in built:
                     reseal(writer, each, each.days)
                     sieve.record(writer, each.days)
+
+
+def sealed_scopes(session: Session, layout: Layout, days: Days) -> Scopes:
+    """For each rollup, those of `days` that are sealed and that the source still has."""
+    state = table_state(session.ledger, layout.name)
+    days = days.since(layout.first_unpruned_day()).before(state.closed)
+    return [(each, days.since(each.first_live_day())) for each in state.filled(layout) if each.is_rollup]
+
+
+def rebuild_sealed(session: Session, layout: Layout, days: Days) -> None:
+    rebuild_expired(session, layout, sealed_scopes(session, layout, days))
 
 
 def reseal(writer: Writer, fresh: FromSource, days: Days) -> None:

@@ -7,9 +7,10 @@ from trueup.failpoints import failpoint
 from trueup.schema.layout import Layout
 from trueup.schema.migrations import Migration, read_migrations
 from trueup.schema.record import Stage, current_record
+from trueup.store.client import ClickHouse
 from trueup.store.ledger import Fact, Ledger
 from trueup.store.states import Flow, SourceState, TableState, flows, table_state, table_states
-from trueup.sync.handover import adopt, objects_of, take_over
+from trueup.sync.handover import adopt, adopt_restored, objects_of, take_over
 from trueup.sync.runs import catch_up, detach_source
 from trueup.sync.session import MIGRATIONS_LOCK, Session
 
@@ -41,6 +42,8 @@ def migrate(session: Session) -> Migrated:
     record, ledger = current_record(session.workspace), session.ledger
     due = pending(session)
     ledger.create()
+    if ledger.was_restored:
+        adopt_restored(session)
     _release_unused_slots(session, record.tables)
     if not due.applied and not _outdated(ledger, record.tables):
         return due
@@ -109,9 +112,13 @@ def _outdated(ledger: Ledger, planned: dict[str, Layout]) -> list[str]:
     ]
 
 
+def statement_of(migration: Migration, clickhouse: ClickHouse) -> str:
+    return migration.statement(clickhouse.database, clickhouse.cluster.name, replicated=clickhouse.cluster.replicated)
+
+
 def _run(ledger: Ledger, migration: Migration) -> None:
     try:
-        ledger.clickhouse.run(migration.statement(ledger.clickhouse.database))
+        ledger.clickhouse.run(statement_of(migration, ledger.clickhouse))
     except TransientError:
         raise
     except TrueupError as error:

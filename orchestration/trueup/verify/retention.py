@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from trueup.days import EVERY_DAY, Day, Days, differing, in_order
 from trueup.quoting import ch_text
-from trueup.schema import ddl
+from trueup.schema import ddl, steps
 from trueup.schema.layout import GRACE_DAYS, Layout
 from trueup.schema.rollups import summaries
 from trueup.store.raw import RawTable
@@ -32,7 +32,7 @@ def _live_ttls(session: Session, layout: Layout) -> Iterator[Finding]:
     declared = {layout.raw: (layout.name, ddl.raw_ttl(layout))}
     declared |= {summary.table: (summary.name, ddl.summary_ttl(summary)) for summary in summaries(layout)}
     for table, engine in clickhouse.rows(
-        f"SELECT name, engine_full FROM system.tables WHERE database = {ch_text(clickhouse.database)} "
+        f"SELECT name, engine_full FROM system.tables WHERE database = {ch_text(clickhouse.local_database)} "
         f"AND name IN ({', '.join(map(ch_text, declared))})"
     ):
         name, wanted = declared[table]
@@ -42,10 +42,8 @@ def _live_ttls(session: Session, layout: Layout) -> Iterator[Finding]:
             for ttl in (wanted, live and re.sub(r" (DELETE|TO|GROUP BY|RECOMPRESS) .*", " + 1", live[1]))
         ]
         if spelled[0] != spelled[1]:
-            change = f"MODIFY TTL {wanted}" if wanted else "REMOVE TTL"
-            problem = (
-                f"its TTL is not the declared one. Put this in a migration: ALTER TABLE {ddl.named(table)} {change}"
-            )
+            [step] = steps.placed(steps.ttl_altered(name, table, "another", wanted), layout)
+            problem = f"its TTL is not the declared one. Put this in a migration: {step.sql}"
             yield Finding("retention", name, None, problem)
 
 

@@ -7,7 +7,7 @@ from trueup.store.rejected import RejectedRows, all_rejected
 from trueup.store.scratch import drop_abandoned
 from trueup.store.states import table_state
 from trueup.sync.difference import comparable_days, true_up_days
-from trueup.sync.history import rebuild_expired
+from trueup.sync.history import rebuild_sealed
 from trueup.sync.routine import seal_due
 from trueup.sync.session import Session
 from trueup.verify.findings import Finding, Report
@@ -23,7 +23,7 @@ def verify(
     session: Session, layout: Layout, days: Days = EVERY_DAY, *, repair: bool = False, reseal: bool = False
 ) -> Report:
     """`reseal` lets a repair rebuild stale sealed days, which is a backfill of them."""
-    _require_loaded(session, layout)
+    require_loaded(session, layout)
     drop_abandoned(session.ledger.clickhouse)
     report = _check(session, layout, days, repair=repair)
     if repair and days == EVERY_DAY and layout.source_type == "debezium" and session.can_read(layout):
@@ -31,7 +31,7 @@ def verify(
     if repair and report.findings:
         faulty = Days.of(finding.day for finding in report.findings if finding.check != "rejected").widened()
         if reseal:
-            _rebuild_sealed(session, layout, Days.of(f.day for f in report.findings if f.day in days))
+            rebuild_sealed(session, layout, Days.of(f.day for f in report.findings if f.day in days))
         # Nothing is called mended until a second look finds it so.
         remaining = _check(session, layout, faulty, repair=False).findings
         still = {(finding.check, finding.subject, finding.day) for finding in remaining}
@@ -45,12 +45,12 @@ def verify(
 
 def backfill(session: Session, layout: Layout, days: Days) -> None:
     """Make these days of the raw table, its look-up tables and its rollups what the source says."""
-    _require_loaded(session, layout)
+    require_loaded(session, layout)
     seal_due(session, layout)
     _true_up_summaries(session, layout, days, rollups=False)
     true_up_days(session, layout, comparable_days(session, layout, days))
     _true_up_summaries(session, layout, days, rollups=True)
-    _rebuild_sealed(session, layout, days)
+    rebuild_sealed(session, layout, days)
 
 
 def dismiss(session: Session, layout: Layout, *, rows: bool) -> int:
@@ -69,14 +69,7 @@ def _true_up_summaries(session: Session, layout: Layout, days: Days, *, rollups:
             mend_summary(session, layout, summary, check_summary(session, layout, summary, days))
 
 
-def _rebuild_sealed(session: Session, layout: Layout, days: Days) -> None:
-    state = table_state(session.ledger, layout.name)
-    days = days.since(layout.first_unpruned_day()).before(state.closed)
-    scopes = [(each, days.since(each.first_live_day())) for each in state.filled(layout) if each.is_rollup]
-    rebuild_expired(session, layout, scopes)
-
-
-def _require_loaded(session: Session, layout: Layout) -> None:
+def require_loaded(session: Session, layout: Layout) -> None:
     if not table_state(session.ledger, layout.name).loaded:
         raise TrueupError(f"{layout.name} is not loaded yet. Run `trueup sync`, or wait for the one that runs.")
 

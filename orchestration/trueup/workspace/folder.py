@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -42,14 +43,14 @@ class Workspace:
         )
 
     def expand(self, text: str, *path: str) -> str:
-        """Fill in each ${NAME} of the value at `path`, from the environment or else from .env."""
+        """Fill in each ${NAME} or ${NAME:-default} of the value at `path`, from the environment or else from .env."""
 
         def value(match: re.Match[str]) -> str:
-            if not (found := self.variable(match[1])):
+            if (found := self.variable(match[1]) or match[2]) is None:
                 raise self.file.error(path, f"{match[1]} is unset or empty. Set it in the environment or .env")
             return found
 
-        return re.sub(r"\$\{(\w+)\}", value, text)
+        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
 
     def variable(self, name: str) -> str:
         return (os.environ.get(name, self._dotenv().get(name)) or "").strip()
@@ -57,6 +58,9 @@ class Workspace:
     def _dotenv(self) -> dict[str, str | None]:
         file = self.root / ".env"
         return dotenv_values(stream=io.StringIO(read_text(file)), interpolate=False) if file.exists() else {}
+
+    def has_postgres(self, source: str) -> bool:
+        return bool(self.source(source).url)
 
     def source_url(self, source: str) -> str:
         if not (url := self.declaration.sources[source].url):
@@ -83,13 +87,18 @@ class Workspace:
             raise self.file.error(("clickhouse", "database"), "use up to 63 letters, digits and underscores")
         return name
 
+    @property
+    def clickhouse_url(self) -> str:
+        """Empty for the embedded engine."""
+        return self.expand(self.declaration.clickhouse.url or "", "clickhouse", "url")
+
     def clickhouse(self) -> engine.Endpoint:
         """The declared server, or else the embedded engine, which this starts."""
-        declared, path = self.declaration.clickhouse.url, ("clickhouse", "url")
-        if not declared:
-            return engine.ensure_running(self.state)
+        cluster, path = self.declaration.clickhouse.cluster or "", ("clickhouse", "url")
+        if not self.clickhouse_url:
+            return replace(engine.ensure_running(self.state), cluster=cluster and engine.CLUSTER)
         try:
-            url = urlsplit(self.expand(declared, *path))
+            url = urlsplit(self.clickhouse_url)
             port = url.port
         except ValueError:
             raise self.file.error(path, _CLICKHOUSE_URL_FORM) from None
@@ -106,4 +115,5 @@ class Workspace:
             password=unquote(url.password or ""),
             secure=secure,
             ca_cert=str(self.root / options["ca_cert"]) if options else None,
+            cluster=self.expand(cluster, "clickhouse", "cluster"),
         )

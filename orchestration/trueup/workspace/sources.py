@@ -13,8 +13,9 @@ _Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isi
 
 class _Source(Section):
     url: str | None = Field(None, repr=False)
-    """The Postgres that the rows come from in the end."""
+    """The Postgres behind it, which only needs SELECT. `verify` compares with it."""
     max_connections: int = Field(4, ge=3, le=64)
+    """To that Postgres, for each Trueup process. All but two read tables in parallel."""
 
     @property
     def can_be_read(self) -> bool:
@@ -24,22 +25,33 @@ class _Source(Section):
 
 class Postgres(_Source):
     type: Literal["postgres"]
+    """Postgres 14 to 18."""
     url: str = Field(repr=False)
+    """A libpq URL or connection string. Connect directly: a transaction pooler breaks locks and replication."""
     slot: str | None = None
+    """By default unique to the ClickHouse database. One that this ClickHouse database did not make is refused."""
     publication: str | None = None
+    """By default the slot's name. If it exists, it is used as it is and never altered or dropped."""
     max_wal: Size | None = None
+    """Such as `20GB`. Past this, Trueup drops its slot, says so, and catches up by difference."""
 
 
 class Sasl(Section):
     mechanism: Annotated[Literal["plain", "scram-sha-256", "scram-sha-512"], AnyCase] = "plain"
+    """As the broker expects."""
     username: str
+    """The Kafka user."""
     password: str = Field(repr=False)
+    """Give it as `${NAME}`."""
 
 
 class Tls(Section):
     ca_cert: str | None = None
+    """The file of a private CA."""
     cert: str | None = None
+    """The file of a client certificate."""
     key: str | None = None
+    """The file of its key."""
 
 
 def _switch(value: Any) -> Any:
@@ -49,13 +61,21 @@ def _switch(value: Any) -> Any:
 
 class Debezium(_Source):
     type: Literal["debezium"]
+    """See [Debezium](debezium.md)."""
     path: str | None = None
+    """In place of `brokers`: a UTF-8 file with `{"key": ..., "value": ...}`, or a bare value, on each line."""
     brokers: _Words = ()
+    """One Kafka address or a list."""
     topics: _Words = ()
+    """Those to choose from. A table's is the one whose name ends in `.schema.table`. If none does, all are read."""
     group: str | None = None
+    """Offsets are committed to it for your lag monitor, and never read. By default unique to the database."""
     sasl: Sasl | None = None
+    """How to log in to Kafka."""
     tls: Annotated[Tls | None, BeforeValidator(_switch)] = None
+    """`true`, or files."""
     format: Annotated[str, AnyCase] = "json"
+    """Avro is refused."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -70,12 +90,19 @@ class Debezium(_Source):
 
 class Airbyte(_Source):
     type: Literal["airbyte"]
+    """See [Airbyte](airbyte.md)."""
     api_url: str = "https://api.airbyte.com/v1"
+    """The public API, with its base path."""
     client_id: str | None = None
+    """An Airbyte application's id."""
     client_secret: str | None = Field(None, repr=False)
+    """Its secret."""
     connection_id: str
+    """The connection to sync."""
     database: str
+    """Where it lands, on the same ClickHouse. It must not be `clickhouse.database`."""
     prefix: str = ""
+    """The connection's stream prefix."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

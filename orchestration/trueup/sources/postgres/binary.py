@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from trueup.days import DAY_MICROS
 from trueup.errors import TrueupError
 from trueup.quoting import pg_name
 from trueup.schema.layout import Layout
@@ -31,7 +32,6 @@ _FIXED = {
     "date": ">i4", "timestamp": ">i8", "timestamptz": ">i8", "uuid": "V16",
 }  # fmt: skip
 _SENT_AS_TEXT = ("text", "character", "character varying", "json")
-_DAY_MICROS = 86_400_000_000
 _EPOCH_DAYS = 10_957  # Postgres counts from 2000
 _FIRST_DAY, _END_DAY = -719_162, 2_932_897  # the years 1 to 9999, in Unix days
 _POWERS = 10 ** np.arange(19)
@@ -135,7 +135,7 @@ def _fixed(values: NDArray[Any], nulls: Mask | None, column: Column) -> pa.Array
         return pa.ExtensionArray.from_storage(pa.uuid(), _array(values, nulls, pa.binary(16)))
     if column.kind not in ("date", "timestamp", "timestamptz"):
         return _array(values, nulls, column.arrow_type)
-    per_day = 1 if column.kind == "date" else _DAY_MICROS
+    per_day = 1 if column.kind == "date" else DAY_MICROS
     first, end = ((day - _EPOCH_DAYS) * per_day for day in (_FIRST_DAY, _END_DAY))
     if first <= values.min(initial=0) and values.max(initial=0) < end:
         return _array(values + _EPOCH_DAYS * per_day, nulls, column.arrow_type)

@@ -20,6 +20,14 @@ BATCH_BYTES = 32 << 20
 _PACE = 0.15  # seconds between batches while keeping up; a shorter pace makes more parts for ClickHouse to merge
 _LULL = 0.02  # while behind, this much silence ends a batch
 _EPOCH = 946_684_800_000_000  # Postgres counts microseconds from 2000
+# A transaction that outgrows this is written to the source's disk and read back, which takes half as long again.
+# The share of the server's cache keeps it small on a small server.
+_DECODING_MEMORY = """
+SELECT set_config('logical_decoding_work_mem', greatest(
+    pg_size_bytes(current_setting('logical_decoding_work_mem')),
+    least(pg_size_bytes(current_setting('effective_cache_size')) / 16, pg_size_bytes('256MB'))
+) / 1024 || 'kB', false)
+"""
 _ROW_TYPES = frozenset(b"IUD")
 _BEGIN = struct.Struct(">qxqqI")  # when it was sent; then the commit's LSN and time, and the transaction's id
 
@@ -81,6 +89,7 @@ class Stream:
         self._ahead: Future[Batch] | None = None
         """In a backlog, the next batch is read while this one is written. Meanwhile the connection is that thread's."""
         with _transient(connection):
+            connection.rows(_DECODING_MEMORY)
             connection.start_copy(
                 f"START_REPLICATION SLOT {pg_name(slot)} LOGICAL {lsn_text(start)} "
                 f"(proto_version '1', publication_names {pg_text(pg_name(publication))})"

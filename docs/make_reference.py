@@ -1,0 +1,68 @@
+"""Prints reference.md from the models that read trueup.yaml. Run `make reference`."""
+
+import ast
+import inspect
+from itertools import pairwise
+from typing import Literal, get_args, get_origin
+
+from trueup.workspace.declaration import Declaration
+from trueup.workspace.sections import Section
+
+HEAD = """# Reference
+
+Every key of `trueup.yaml`. `make reference` writes this page from the schema.
+[Configuration](configuration.md) has an example and the limits.
+"""
+
+
+def descriptions(model):
+    """The docstring under each field, inherited ones too."""
+    found = {}
+    for each in reversed(model.__mro__[: model.__mro__.index(Section)]):
+        for field, after in pairwise(ast.parse(inspect.getsource(each)).body[0].body):
+            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+                found[field.target.id] = " ".join(after.value.value.split())
+    return found
+
+
+def parts(annotation):
+    yield annotation
+    for each in get_args(annotation):
+        yield from parts(each)
+
+
+def default(field):
+    value = str(field.default).lower() if isinstance(field.default, bool) else field.default
+    return "required" if field.is_required() else f"`{value}`" if value and isinstance(value, str | int) else ""
+
+
+def sections(model, paths, found):
+    found.setdefault(model, []).extend(paths)
+    for name, field in model.model_fields.items():
+        step = (field.alias or name) + ".NAME" * (get_origin(field.annotation) is dict)
+        for each in parts(field.annotation):
+            if inspect.isclass(each) and issubclass(each, Section):
+                sections(each, [f"{path}.{step}".lstrip(".") for path in paths], found)
+    return found
+
+
+def reference():
+    lines = [HEAD]
+    for model, paths in sections(Declaration, [""], {}).items():
+        kind = model.model_fields.get("type")
+        title = ", ".join(f"`{path}`" if path else "The top level" for path in dict.fromkeys(paths))
+        title += f" with `type: {get_args(kind.annotation)[0]}`" if kind else ""
+        lines += [f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
+        described = descriptions(model)
+        for name, field in sorted(model.model_fields.items(), key=lambda each: each[0] != "type"):
+            choices = [
+                f"`{v}`" for each in parts(field.annotation) if get_origin(each) is Literal for v in get_args(each)
+            ]
+            meaning = f"{', '.join(choices)}. " * bool(choices) + described[name]
+            lines.append(f"| `{field.alias or name}` | {default(field)} | {meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

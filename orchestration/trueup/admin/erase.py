@@ -1,0 +1,170 @@
+"""`erase`: after the application has deleted a person's rows, removes every stored copy of them."""
+
+import hashlib
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from trueup.days import EVERY_DAY, Day, Days, in_order
+from trueup.errors import TrueupError
+from trueup.progress import counted
+from trueup.quoting import ch_name, ch_text, pg_name, pg_text
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import summaries
+from trueup.schema.types import Column
+from trueup.schema.values import convert, spelled
+from trueup.sources.airbyte.origin import origin_reader
+from trueup.store.client import ClickHouse
+from trueup.store.erasure import Erased, Eraser
+from trueup.store.states import flows, table_state
+from trueup.sync.history import reseal, rollups_from_source, sealed_scopes
+from trueup.sync.routine import seal_due, take_snapshot
+from trueup.sync.runs import catch_up
+from trueup.sync.session import Session
+from trueup.verify.table import require_loaded
+from trueup.workspace.sections import suggestion
+
+_OLD_PARTS_PATIENCE = 60
+
+
+@dataclass
+class Receipt:
+    """It is meant to be kept, so it has the value's hash and not the value."""
+
+    subject: str
+    column: str
+    value: str = field(repr=False)
+    removed: Counter[str] = field(default_factory=Counter)
+    changed: set[Day] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+
+    def lines(self) -> list[str]:
+        digest, now = hashlib.sha256(self.value.encode()).hexdigest(), datetime.now(UTC).isoformat(timespec="seconds")
+        days = ", ".join(str(day or "undated") for day in in_order(self.changed))
+        return [
+            f"Erased from {self.subject} at {now}: the rows whose {self.column} has the SHA-256 {digest}",
+            *(f"  {where}: {counted(rows, 'stored row')} removed" for where, rows in self.removed.items()),
+            f"  Totals changed, and were sealed again, on: {days}" if days else "  No sealed total changed",
+            *(f"  {note}" for note in self.notes),
+        ]
+
+
+def erase(session: Session, layout: Layout, name: str, text: str) -> Receipt:
+    require_loaded(session, layout)
+    column, clickhouse = _column(layout, name), session.ledger.clickhouse
+    value = convert(pa.table({name: [text.lower() if column.kind == "uuid" else text]}), [column])
+    if value.unfit:
+        raise TrueupError(f"{name} is {column.source_type}, and the value is not. Write it as Postgres prints it.")
+    spellings = [text, *spelled(value.rows[name], column).to_pylist()]
+    _refuse_if_at_source(session, layout, column, text)
+    _settle(session, layout)
+    erased, receipt = Erased(clickhouse, column, value.rows, spellings), Receipt(layout.name, name, text)
+    with session.writer(layout) as writer:
+        eraser = Eraser(writer, erased)
+        if any(day in EVERY_DAY.since(layout.first_unpruned_day()) for day in eraser.kept_days()):
+            raise TrueupError(
+                f"{layout.name} has current rows with that {name}. Delete them at the source. If they are gone there, "
+                f"run `trueup verify {layout.name} --repair` first."
+            )
+        receipt.changed = _rebuild_thinned_days(session, layout, erased)
+        eraser.run()
+    receipt.removed, receipt.changed = eraser.removed, receipt.changed | eraser.changed
+    receipt.notes = [*_elsewhere(clickhouse, layout, erased), *_old_parts(clickhouse, layout)]
+    receipt.notes.append("Not reached: backups, and whatever Kafka or Airbyte still holds")
+    return receipt
+
+
+def _column(layout: Layout, name: str) -> Column:
+    if name not in layout.names:
+        raise TrueupError(f"{layout.name} stores no column {name!r}. {suggestion(name, layout.names)}")
+    if layout.column(name).array:
+        raise TrueupError(f"{name} is an array. Erase by another column, such as the key.")
+    return layout.column(name)
+
+
+def _refuse_if_at_source(session: Session, layout: Layout, column: Column, text: str) -> None:
+    if not session.workspace.has_postgres(layout.source):
+        return
+    source = session.source(layout.source)
+    reader = origin_reader(source, layout) if layout.source_type == "airbyte" else source.reader(layout)
+    compared = pg_name(column.name) + "::text" * (column.kind == "text")
+    if rows := reader.connection.value(
+        f"SELECT count(*) FROM ({reader.select} WHERE {compared} = {pg_text(text)}) AS s"
+    ):
+        raise TrueupError(
+            f"The source still has {counted(rows, 'row')} of {layout.name} with that {column.name}, and the next sync "
+            "would bring them back. Delete them there first. Nothing was erased."
+        )
+
+
+def _settle(session: Session, layout: Layout) -> None:
+    """Every delete has to be applied, and no earlier change may be left to replay."""
+    catch_up(session, layout.source)
+    if (flow := flows(session.ledger)[layout.name]).state == "paused":
+        raise TrueupError(f"{layout.name} is paused: {flow.reason}. Mend that first.")
+    if layout.cursor:
+        take_snapshot(session, layout)
+    seal_due(session, layout)
+    if table_state(session.ledger, layout.name).closed < layout.first_live_day():
+        raise TrueupError(f"{layout.name} has expired days that are not sealed. Run `trueup verify --repair` first.")
+
+
+def _rebuild_thinned_days(session: Session, layout: Layout, erased: Erased) -> set[Day]:
+    """The deletes left sealed days stale. Rebuild those that lost rows or show the value, from the source.
+
+    A day that is empty there may have been pruned, so it is rebuilt only if it shows no other value.
+    """
+    due, filled, alone = set[Day](), set[Day](), set[Day]()
+    with rollups_from_source(session, layout, sealed_scopes(session, layout, EVERY_DAY)) as (built, _):
+        for each in built:
+            table, summary = each.stored, each.stored.summary
+            fresh, found = table.counted_by_day(each.scratch), erased.in_summary(layout, summary)
+            showing = table.days_with(found)
+            due |= showing | {day for day, rows in table.counted_by_day().items() if rows > fresh.get(day, 0)}
+            filled |= fresh.keys()
+            others = "true" if erased.column.name in summary.types else erased.distinct_rows(layout, summary)
+            alone |= showing - table.days_with(f"{others} AND NOT {found}")
+        days = {day for day in due & (filled | alone) if any(day in each.days for each in built)}
+        with session.writer(layout) as writer:
+            for each in built:
+                for first, last in Days.of(day for day in days if day in each.days).ranges:
+                    reseal(writer, each, Days(((first, last),)))
+    return days
+
+
+def _elsewhere(clickhouse: ClickHouse, layout: Layout, erased: Erased) -> list[str]:
+    """Tables that are not Trueup's to change, such as dbt's, and other declared tables."""
+    tables = clickhouse.rows(
+        f"SELECT table FROM system.columns WHERE database = {ch_text(clickhouse.database)} "
+        f"AND name = {ch_text(erased.column.name)} AND NOT startsWith(table, '_tu_') AND table IN (SELECT name FROM "
+        f"system.tables WHERE database = {ch_text(clickhouse.database)} AND match(engine, 'MergeTree|Distributed'))"
+    )
+    holding = [
+        table
+        for (table,) in tables
+        if erased.column.name not in layout.key  # `id` means something else in every table
+        and clickhouse.rows(f"SELECT 1 FROM {clickhouse.table(table)} WHERE {erased.in_column} LIMIT 1")
+    ]
+    return [f"{table} has a column {ch_name(erased.column.name)} with this value too" for table in holding]
+
+
+def _old_parts(clickhouse: ClickHouse, layout: Layout) -> list[str]:
+    """ClickHouse unlinks the parts that it has replaced after `old_parts_lifetime`."""
+    tables = ", ".join(
+        map(ch_text, [layout.raw, "_tu_rejected", "_tu_departed", *(s.table for s in summaries(layout))])
+    )
+    now, databases = clickhouse.value("SELECT toUnixTimestamp(now())"), ", ".join(map(ch_text, clickhouse.databases))
+    replaced = (
+        f"SELECT count() FROM {clickhouse.cluster.system('parts')} WHERE database IN ({databases}) "
+        f"AND table IN ({tables}) AND NOT active AND toUnixTimestamp(remove_time) <= {now}"
+    )
+    lifetime = int(clickhouse.value("SELECT value FROM system.merge_tree_settings WHERE name = 'old_parts_lifetime'"))
+    deadline = time.monotonic() + _OLD_PARTS_PATIENCE * (lifetime < _OLD_PARTS_PATIENCE)
+    while clickhouse.value(replaced):
+        if time.monotonic() > deadline:
+            return [f"No query can reach the replaced parts. ClickHouse unlinks their files in about {lifetime} s"]
+        time.sleep(0.5)
+    return ["The replaced parts are gone from the disk"]

@@ -1,0 +1,51 @@
+"""`status` as Prometheus metrics, taken afresh at each scrape."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from trueup.admin.status import Status, status
+from trueup.errors import TrueupError
+from trueup.progress import log
+from trueup.sync.session import Session
+from trueup.workspace.folder import Workspace
+
+
+class StatusCollector(Collector):
+    def __init__(self, workspace: Workspace) -> None:
+        self._root = workspace.root
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        found = None
+        try:
+            with Session(Workspace(self._root)) as session:
+                found = status(session)
+        except TrueupError as error:
+            log.warning("%s", error)
+        yield GaugeMetricFamily("trueup_up", "Whether the ledger could be read.", value=bool(found))
+        if found:
+            yield from _gauges(found)
+
+
+def _gauges(found: Status) -> Iterator[GaugeMetricFamily]:
+    def gauge(name: str, about: str, label: str, values: dict[str, float | None]) -> GaugeMetricFamily:
+        family = GaugeMetricFamily(f"trueup_{name}", about, labels=[label])
+        for subject, value in values.items():
+            if value is not None:
+                family.add_metric([subject], value)
+        return family
+
+    tables, sources = found.tables, found.sources
+    checked = [each for each in tables if each.verified_at]
+    times: dict[str, float | None] = {t.table: datetime.fromisoformat(t.verified_at or "").timestamp() for t in checked}
+    yield gauge("lag_seconds", "Age of the oldest unapplied change.", "table", {t.table: t.lag_seconds for t in tables})
+    yield gauge("live", "Whether the table follows its source.", "table", {t.table: t.state == "live" for t in tables})
+    yield gauge("rows", "Current rows.", "table", {t.table: t.rows for t in tables})
+    yield gauge("rejected_rows", "Rows and messages set aside.", "table", {t.table: t.rejected_rows for t in tables})
+    yield gauge("agrees", "Whether no check has a fault.", "table", {t.table: t.verdict == "agrees" for t in checked})
+    yield gauge("verified_timestamp_seconds", "When the table was last checked.", "table", times)
+    yield gauge("wal_held_bytes", "WAL that the slot holds.", "source", {s.source: s.wal_held_bytes for s in sources})
+    yield gauge("wal_room_bytes", "WAL left before a limit.", "source", {s.source: s.wal_room_bytes for s in sources})
+    yield gauge("source_ok", "Whether it and its slot work.", "source", {s.source: not s.problem for s in sources})

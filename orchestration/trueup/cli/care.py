@@ -1,0 +1,70 @@
+"""Commands that look after a running system: metrics, erasure and backups."""
+
+import threading
+from typing import Annotated
+
+import typer
+
+from trueup.cli.output import say
+from trueup.cli.setup import open_session
+from trueup.errors import TrueupError
+from trueup.progress import log
+
+
+def metrics(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Serve them here, and do not print.")] = None,
+    host: str = "127.0.0.1",
+) -> None:
+    """Print or serve lag, held WAL and verdicts, for Prometheus."""
+    from prometheus_client import CollectorRegistry, generate_latest, start_http_server
+
+    from trueup.admin.metrics import StatusCollector
+    from trueup.workspace.folder import Workspace
+
+    registry = CollectorRegistry()
+    registry.register(StatusCollector(Workspace.find()))
+    if not port:
+        say(generate_latest(registry).decode().rstrip())
+        return
+    start_http_server(port, host, registry)
+    log.info("Serving on http://%s:%d/metrics. Press Ctrl-C to stop.", host, port)
+    threading.Event().wait()
+
+
+def erase(
+    table: Annotated[str, typer.Argument(metavar="TABLE")],
+    match: Annotated[str, typer.Argument(metavar="COL=VALUE")],
+) -> None:
+    """Remove every stored copy of rows that the application has deleted, and print a receipt."""
+    from trueup.admin.erase import erase
+    from trueup.query.filters import parse_filter
+
+    chosen = parse_filter(match)
+    if chosen.operator != "=":
+        raise TrueupError("erase takes one COL=VALUE, such as user_id=42.")
+    with open_session() as session:
+        receipt = erase(session, session.layouts([table])[0], chosen.column, str(chosen.value))
+    for line in receipt.lines():
+        say(line)
+
+
+def backup(
+    place: Annotated[str | None, typer.Argument(metavar="[PLACE]", help="A new folder, or an S3 URL.")] = None,
+) -> None:
+    """Back up tables, rollups, marts and the ledger as of one moment, and print where."""
+    from trueup.admin.backups import backup
+
+    with open_session() as session:
+        say(backup(session, place))
+
+
+def restore(
+    place: Annotated[str, typer.Argument(metavar="PLACE", help="As `backup` printed it.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Drop what the database holds now.")] = False,
+) -> None:
+    """Restore a backup, then catch up with the sources by difference."""
+    from trueup.admin.backups import restore
+    from trueup.workspace.folder import Workspace
+
+    restore(Workspace.find(), place, replace=replace)
+    say(f"Restored {place}, and caught up. Prove it with `trueup verify`.")

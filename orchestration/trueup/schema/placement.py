@@ -1,0 +1,33 @@
+"""Where a statement runs. DDL is rendered for a cluster, and lowered for one server.
+
+On a cluster the stored tables and their feeds are in `<database>_local`. The database itself has the views, and a
+Distributed table for each stored one under the same name, so reads and inserts are spelled alike everywhere.
+"""
+
+import re
+
+from trueup.quoting import ch_name
+
+DATABASE = "${database}"
+CLUSTER = "${cluster}"
+LOCAL_SUFFIX = "_local"
+ON_CLUSTER = f" ON CLUSTER {CLUSTER}"
+
+
+def named(name: str) -> str:
+    """What is read and written."""
+    return f"{DATABASE}.{ch_name(name)}"
+
+
+def local(name: str) -> str:
+    """What holds a shard's rows."""
+    return f"{DATABASE}{LOCAL_SUFFIX}.{ch_name(name)}"
+
+
+def unreplicated(sql: str) -> str:
+    """For a server with no Keeper. Quoted text cannot be mistaken for either phrase: `$` and newlines are escaped."""
+    return re.sub(r"(?m)^ENGINE = Replicated", "ENGINE = ", sql.replace(ON_CLUSTER, ""))
+
+
+def on_one_server(sql: str) -> str:
+    return unreplicated(sql).replace(DATABASE + LOCAL_SUFFIX, DATABASE)

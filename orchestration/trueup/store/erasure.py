@@ -1,0 +1,163 @@
+"""Removes one value of one column from everything that is stored for a table.
+
+ClickHouse keeps the text of a mutation on disk and of a query in its log, so no statement here holds the value:
+each compares hashes.
+"""
+
+import secrets
+from collections import Counter
+
+import pyarrow as pa
+
+from trueup.days import EVERY_DAY, Day, Days, day_from_text, day_text, differing
+from trueup.failpoints import failpoint
+from trueup.quoting import ch_name, ch_names, ch_text
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import RollupSql, summaries
+from trueup.schema.summaries import Summary
+from trueup.schema.sums import DISTINCT, VALUE
+from trueup.schema.types import Column
+from trueup.store.client import BATCH, ClickHouse, Rows
+from trueup.store.rejected import LONGEST_VALUE
+from trueup.store.seals import Seals, seal_raw, sealing
+from trueup.store.summaries import SummaryTable
+from trueup.store.writer import Writer
+
+_TAGS_A_MUTATION = 100_000
+
+
+def _tag(expression: str) -> str:
+    return f"hex(sipHash128(toString({expression})))"
+
+
+def _among(expression: str, tags: list[str]) -> str:
+    return f"ifNull({_tag(expression)} IN ({', '.join(map(ch_text, ['', *tags]))}), false)"
+
+
+class Erased:
+    """The value, as conditions that find it."""
+
+    def __init__(self, clickhouse: ClickHouse, column: Column, value: pa.Table, spellings: list[str]) -> None:
+        """`spellings` are the texts that Postgres may have for it."""
+        self.column = column
+        self._tags = list(
+            clickhouse.rows(f"SELECT {_tag(ch_name(column.name))} FROM {BATCH}", Rows.of(value, [column]))[0]
+        )
+        texts = Rows(pa.table({"text": [each[:LONGEST_VALUE] for each in spellings]}), {"text": "String"})
+        self._text_tags = [tag for (tag,) in clickhouse.rows(f"SELECT {_tag('text')} FROM {BATCH}", texts)]
+        self.in_column = _among(ch_name(column.name), self._tags)
+
+    def in_json(self, document: str) -> str:
+        return _among(f"JSONExtract({document}, {ch_text(self.column.name)}, 'Nullable(String)')", self._text_tags)
+
+    def in_groups(self, summary: Summary) -> str:
+        return self.in_column if self.column.name in summary.types else "false"
+
+    def distinct_rows(self, layout: Layout, summary: Summary) -> str:
+        """A rollup's rows that count the column's distinct values."""
+        counted = RollupSql(layout, summary.name).sums.distinct if summary.is_rollup else []
+        return f"{DISTINCT} = {counted.index(self.column.name) + 1}" if self.column.name in counted else "false"
+
+    def in_distinct(self, layout: Layout, summary: Summary) -> str:
+        rows = self.distinct_rows(layout, summary)
+        return rows if rows == "false" else f"{rows} AND {_among(VALUE, self._tags)}"
+
+    def in_summary(self, layout: Layout, summary: Summary) -> str:
+        return f"({self.in_groups(summary)} OR {self.in_distinct(layout, summary)})"
+
+
+class Eraser:
+    """Every step can be done again after a crash. The raw rows go last, as they say which days are concerned."""
+
+    def __init__(self, writer: Writer, erased: Erased) -> None:
+        self._writer, self._layout, self._erased = writer, writer.layout, erased
+        self._clickhouse = writer.ledger.clickhouse
+        self._stand_in = ch_text(f"erased {secrets.token_hex(8)}")
+        self.removed: Counter[str] = Counter()
+        """Stored rows, by where they were."""
+        self.changed: set[Day] = set()
+        """Days whose totals changed."""
+
+    def kept_days(self) -> set[Day]:
+        """The days on which current rows hold the value."""
+        raw, first = self._writer.raw, self._writer.state.first_open_day(self._layout)
+        found = f"SELECT DISTINCT {raw.day} FROM {raw.name} FINAL WHERE _sign = 1 AND {self._erased.in_column}"
+        return {day for (day,) in self._clickhouse.rows(found) if not day or day >= first}
+
+    def run(self) -> None:
+        self._cancel_kept_rows()
+        failpoint("erase_cancelled")
+        for summary in summaries(self._layout):
+            self._from_summary(SummaryTable(self._writer.raw, summary))
+        self._from_ledger()
+        self._from_raw()
+
+    def _cancel_kept_rows(self) -> None:
+        """Rows that the source has pruned leave as any deleted row does. A seal that was broken stays broken."""
+        writer, layout, days = self._writer, self._layout, Days.of(self.kept_days())
+        if not days:
+            return
+        seals = Seals(writer.ledger, layout.name)
+        sealed = seals.of(layout.raw, days)
+        broken = differing(writer.raw.checksums(days.widened()), sealed) - seals.written_since(layout.raw, days)
+        self.changed |= self.kept_days()
+        for first, last in days.ranges:
+            writer.cancel_all(but=f"(NOT {self._erased.in_column})", days=Days(((first, last),)))
+        if days.undated:
+            writer.cancel_all(but=f"(NOT {self._erased.in_column})", days=Days(undated=True))
+        seal_raw(writer, Days.of(sealed))
+        still = {day: sealed[day] for day in broken & sealed.keys()}
+        writer.ledger.write(sealing(writer, layout.raw, Days.of(still), still))
+
+    def _from_summary(self, table: SummaryTable) -> None:
+        """On sealed days a distinct value gives way to a stand-in, so that the counts stay as they are."""
+        writer, summary, erased = self._writer, table.summary, self._erased
+        found, closed = erased.in_summary(self._layout, summary), EVERY_DAY.before(writer.state.closed)
+        if summary.is_rollup and (days := {day for day in table.days_with(found) if day in closed}):
+            sealed = Seals(writer.ledger, self._layout.name).of(summary.table)
+            intact = days - differing(table.checksums(Days.of(days).widened()), sealed)
+            writer.state.resealing.setdefault(summary.table, []).extend(map(day_text, intact))
+            writer.save()
+            self.changed |= table.days_with(erased.in_groups(summary)) & days
+            writer.note_changed(days)
+            if (counted := erased.in_distinct(self._layout, summary)) != "false":
+                table.replace_in_groups(writer.claim, counted, VALUE, self._stand_in)
+        self._delete(summary.name, summary.table, found)
+        failpoint("erased_summary")
+        if due := Days.of(map(day_from_text, writer.state.resealing.pop(summary.table, []))):
+            checksums = {day: value for day, value in table.checksums(due.widened()).items() if day in due}
+            writer.ledger.write(writer.settled())
+            writer.save(*sealing(writer, summary.table, due, checksums))
+        # Sums that have come to nothing still spell the other columns of the deleted rows.
+        self._clickhouse.run(f"OPTIMIZE TABLE {self._clickhouse.stored(summary.table)} FINAL", optimize_throw_if_noop=0)
+
+    def _from_ledger(self) -> None:
+        clickhouse, ledger, erased = self._clickhouse, self._writer.ledger, self._erased
+        ours, on = f"table = {ch_text(self._layout.name)}", clickhouse.cluster.on
+        holding = f"{ours} AND ({erased.in_json('row')} OR {erased.in_json('key')})"
+        if tags := [
+            tag for (tag,) in clickhouse.rows(f"SELECT DISTINCT {_tag('key')} FROM {ledger.rejected} WHERE {holding}")
+        ]:
+            self.removed["rows that were set aside"] = len(tags)
+            clickhouse.run(f"ALTER TABLE {ledger.rejected}{on} DELETE WHERE {ours} AND {_among('key', tags)}")
+        if count := clickhouse.value(f"SELECT count() FROM {ledger.departed} WHERE {ours}"):  # they name no row
+            self.removed["large values of deleted rows"] = count
+            clickhouse.run(f"ALTER TABLE {ledger.departed}{on} DELETE WHERE {ours}")
+
+    def _from_raw(self) -> None:
+        """Earlier versions of the same rows go too, though they hold another value."""
+        layout, holds, key = self._layout, self._erased.in_column, f"tuple({ch_names(self._layout.key)})"
+        earlier = (
+            f"SELECT {_tag(key)} FROM {self._writer.raw.name} WHERE NOT {holds} AND {key} IN "
+            f"(SELECT {key} FROM {self._writer.raw.name} WHERE {holds}) "
+            f"GROUP BY {key} HAVING sum(_sign) = 0 LIMIT {_TAGS_A_MUTATION}"
+        )
+        while layout.key and (tags := [tag for (tag,) in self._clickhouse.rows(earlier)]):
+            self._delete(layout.raw, layout.raw, f"NOT {holds} AND {_among(key, tags)}")
+        self._delete(layout.raw, layout.raw, holds)
+
+    def _delete(self, shown_as: str, table: str, rows: str) -> None:
+        count = self._clickhouse.value(f"SELECT count() FROM {self._clickhouse.table(table)} WHERE {rows}")
+        self.removed[shown_as] += count
+        if count:
+            self._clickhouse.run(f"ALTER TABLE {self._clickhouse.stored(table)} DELETE WHERE {rows}")

@@ -1,0 +1,122 @@
+"""compose.yaml, the workflow and the documented grants, as far as they can be tried with no Docker engine."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from urllib.parse import urlsplit
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import events
+import make_reference
+from harness import REPOSITORY, TRUEUP, Project, blocks, connect, wait_for
+from trueup.demo.run import QUESTION, copy_workspace
+from trueup.local.conda import installed
+from trueup.local.processes import Service, free_port
+
+
+def compose_config(**secrets):
+    command = [installed("docker-compose", "5") / "docker-compose", "--env-file", ".env.example", "--profile", "*"]
+    return subprocess.run(
+        [*command, "config", "--format", "json"], cwd=REPOSITORY, env=secrets, capture_output=True, text=True
+    )
+
+
+def services():
+    config = compose_config(POSTGRES_PASSWORD="one", CLICKHOUSE_PASSWORD="two")
+    assert config.returncode == 0, config.stderr
+    return json.loads(config.stdout.replace("$$", "$"))["services"]
+
+
+def test_the_compose_file_is_valid_pinned_checked_and_on_loopback():
+    for name, service in services().items():
+        assert "build" in service or re.search(r":\d", service["image"]), name
+        assert "healthcheck" in service or name == "first-sync"
+        assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}, name
+    assert "set it in .env" in compose_config().stderr
+    copied = [line.split()[1:-1] for line in (REPOSITORY / "Dockerfile").read_text().splitlines() if line[:4] == "COPY"]
+    allowed = (REPOSITORY / ".dockerignore").read_text().splitlines()
+    for path in (each for line in copied for each in line if each[0] != "-"):
+        assert (REPOSITORY / path).exists() and f"!{path.partition('/')[0]}" in allowed
+
+
+def test_the_workflow_passes_actionlint():
+    linted = subprocess.run([installed("actionlint", "1") / "actionlint", REPOSITORY / ".github/workflows/ci.yml"])
+    assert linted.returncode == 0
+
+
+def test_the_reference_is_current():
+    assert (REPOSITORY / "docs/reference.md").read_text() == make_reference.reference(), "run `make reference`"
+
+
+def test_the_documented_postgres_grants_are_enough_and_clickhouse_parses_its_own(project):
+    events.create(project)
+    postgres, *clickhouse = blocks("docs/security.md", "sql")
+    role = f"{project.database}_reader"
+    project.pg(re.sub(r"\btrueup\b", role, postgres).replace("DATABASE app", f"DATABASE {project.database}"))
+    project.root.mkdir()
+    project.use(f"postgresql://{role}:...@{project.url.rpartition('@')[2]}")
+    project.start(events.declaration(), {"publication": "for_trueup"})
+    project.pg("UPDATE events SET attempts = 9 WHERE id < 9")
+    metrics = {each.name: each.samples for each in text_string_to_metric_families(project.run("metrics").out)}
+    assert metrics["trueup_lag_seconds"][0].labels == {"table": "events"} and metrics["trueup_wal_held_bytes"][0].value
+    for command in ("doctor", "sync", "verify", "status"):
+        project.run(command)
+    events.assert_all(project)
+    assert "slot" in project.run("detach").out
+    for statement in filter(str.strip, "".join(clickhouse).split(";")):
+        assert project.client.query("SELECT formatQuery({sql:String})", {"sql": statement}).first_row[0]
+
+
+@pytest.mark.live
+@pytest.mark.timeout(1200)
+def test_the_stack_s_own_commands_and_health_checks_as_plain_processes(tmp_path, own_postgres, clickhouse_url):
+    own_postgres.start({"fsync": "off"})
+    with connect(own_postgres.url()) as admin:
+        for statement in re.findall(r"^CREATE.*", (REPOSITORY / "deploy/databases.sql").read_text(), re.M):
+            admin.execute(statement)
+    workspace, home = tmp_path / "workspace", tmp_path / "dagster"
+    copy_workspace(workspace)
+    home.mkdir()
+    shutil.copy(REPOSITORY / "deploy/dagster.yaml", home)
+    here = {
+        "postgres:one@postgres:5432": urlsplit(own_postgres.url()).netloc,
+        "http://trueup:two@clickhouse:8123": clickhouse_url,
+        "0.0.0.0": "127.0.0.1",
+    } | {port: str(free_port()) for port in ("3000", "8080", "9464")}
+    stack = json.loads(re.sub("|".join(map(re.escape, here)), lambda found: here[found[0]], json.dumps(services())))
+    base = {"DAGSTER_HOME": str(home), "PATH": f"{TRUEUP.parent}:{os.environ['PATH']}"}
+    env, started = base | stack["traffic"]["environment"], []
+
+    def passes(command):
+        time.sleep(3)
+        return subprocess.run(command, cwd=workspace, env=os.environ | env).returncode == 0
+
+    project = Project(workspace, own_postgres.url())
+    try:
+        for name in ("traffic", "first-sync", "dagster-webserver", "dagster-daemon", "dbt-docs", "metrics"):
+            if name == "first-sync":
+                assert passes(stack[name]["command"])
+                continue
+            started.append(Service(tmp_path, name))
+            started[-1].start(["env", "-C", workspace, *stack[name]["command"]], env=env)
+            started[-1].wait_until(lambda name=name: passes(stack[name]["healthcheck"]["test"][1:]), 300)
+        first = project.shell("sql", f"{QUESTION} ORDER BY 1", **env).out
+        wait_for(lambda: project.shell("sql", f"{QUESTION} ORDER BY 1", **env).out != first, "the numbers to move", 200)
+        project.shell("verify", "webhook_events", **env)
+        assert not (workspace / ".trueup").exists()
+        secrets = [urlsplit(url).password for url in (own_postgres.url(), clickhouse_url)]
+        said = "".join(each.log_file.read_text() for each in started)
+        with connect(own_postgres.url("dagster")) as storage:
+            said += str(storage.execute("SELECT event FROM event_logs UNION ALL SELECT run_body FROM runs").fetchall())
+        assert "STEP_START" in said and not any(secret in said for secret in secrets)
+    finally:
+        for each in reversed(started):
+            each.stop(signal.SIGINT, patience=3)
+        project.shell("sql", "DROP DATABASE IF EXISTS analytics", **env)
+        project.close()

@@ -1,0 +1,112 @@
+"""`erase` leaves the value in no part of any table, and every check green."""
+
+import pytest
+
+import events
+
+EMAIL = "ada@example.org"
+TABLE = """
+visits:
+  time: at
+  tenant: team
+  retention_days: 5
+  source_retention_days: {}
+  lookups: [email]
+  rollups:
+    daily: {{grain: day, metrics: {{visits: count, people: count_distinct(email)}}}}
+    plain: {{grain: hour, metrics: {{visits: count}}}}
+"""
+TOTALS = "SELECT date_trunc('day', at), team, count(*), count(DISTINCT email) FROM {} GROUP BY 1, 2"
+
+
+def start(project, kept_at_source):
+    """Twelve days, of which the source then prunes the oldest. `history` is every row that it ever had."""
+    project.pg(f"""
+        CREATE TABLE visits (
+            id int PRIMARY KEY, team int NOT NULL, email text, note text, cost numeric(6, 2), at timestamptz
+        );
+        INSERT INTO visits SELECT n, n % 2, CASE n % 5 WHEN 0 THEN '{EMAIL}' ELSE 'other' || n % 5 END,
+            CASE n % 5 WHEN 0 THEN 'private' END, 1, current_date - n % 12 + interval '12 hours'
+        FROM generate_series(1, 240) n;
+        CREATE TABLE history AS TABLE visits
+    """)
+    project.start(TABLE.format(kept_at_source))
+    project.pg(f"DELETE FROM visits WHERE at < current_date - {kept_at_source}")
+    project.sync()
+
+
+def traces(project, *words):
+    databases = f"database IN ('{project.database}', '{project.database}_local')"
+    found = []
+    for database, table in project.ch(
+        f"SELECT database, name FROM system.tables WHERE {databases} AND engine LIKE '%Tree'"
+    ):
+        rows = project.ch(f"SELECT * FROM {database.decode()}.{table.decode()}")
+        found += [(table, word) for word in words if word in str(rows)]
+    commands = str(project.ch(f"SELECT command FROM system.mutations WHERE {databases}"))
+    return found + [("a mutation", word) for word in words if word in commands]
+
+
+@pytest.fixture(autouse=True)
+def impatient(request, monkeypatch):
+    if "disk" not in request.node.name:
+        monkeypatch.setattr("trueup.admin.erase._OLD_PARTS_PATIENCE", 0)
+
+
+def test_current_expired_pruned_and_rejected_copies_all_go(project):
+    start(project, kept_at_source=8)
+    project.pg(
+        f"INSERT INTO visits VALUES (900, 1, '{EMAIL}', 'private', 'NaN', now()), (901, 1, NULL, 'private', 1, now())"
+    )
+    project.sync(expect=1)
+    project.pg(f"UPDATE visits SET email = '{EMAIL}' WHERE id = 901")
+    project.sync(expect=1)
+    assert "still has" in project.run("erase", "visits", f"email={EMAIL}", expect=2).err
+    assert len(traces(project, EMAIL)) >= 4
+
+    project.pg(f"DELETE FROM visits WHERE email = '{EMAIL}'")
+    receipt = project.run("erase", "visits", f"email={EMAIL}").out
+    assert EMAIL not in receipt and "rows that were set aside: 1 stored row" in receipt
+    assert traces(project, EMAIL, "private") == []
+    project.run("verify")
+    # Pruned days keep their counts, under a stand-in. The others follow the source.
+    wanted = f"(SELECT * FROM history WHERE at < current_date - 7 OR email <> '{EMAIL}') AS kept"
+    project.assert_same(TOTALS.format(wanted), "SELECT * FROM daily")
+
+
+@pytest.mark.parametrize("crash", [None, "erased_summary:3", pytest.param("erase_cancelled", marks=pytest.mark.soak)])
+def test_rows_that_only_clickhouse_still_has_leave_the_totals_and_the_seals_follow(project, crash):
+    start(project, kept_at_source=2)
+    project.pg(f"DELETE FROM visits WHERE email = '{EMAIL}'")
+    if crash:
+        project.shell("erase", "visits", f"email={EMAIL}", expect=-9, TRUEUP_FAILPOINT=crash)
+    project.run("erase", "visits", f"email={EMAIL}")
+    assert traces(project, EMAIL, "private") == []
+    project.run("verify")
+    wanted = f"(SELECT * FROM history WHERE at < current_date - 5 OR email <> '{EMAIL}') AS kept"
+    project.assert_same(TOTALS.format(wanted), "SELECT * FROM daily")
+
+
+def test_history_that_the_source_lost_undeclared_is_not_rebuilt_to_nothing(project):
+    events.start(project, retention_days=3)
+    old = "SELECT * FROM daily WHERE bucket < today() - 6 ORDER BY ALL"
+    before = project.ch(old)
+    project.pg("DELETE FROM events WHERE created_at < current_date - 6 OR user_id = 3")
+    project.run("erase", "events", "user_id=3")
+    assert project.ch(old) == before
+    assert project.ch("SELECT count() FROM _tu_rollup_daily WHERE _tu_value = '3'") == [(0,)]
+    for match, said in (("user=3", "Did you mean 'user_id'"), ("user_id=x", "is integer"), ("user_id>3", "COL=VALUE")):
+        assert said in project.run("erase", "events", match, expect=2).err
+
+
+@pytest.mark.soak
+def test_the_replaced_parts_leave_the_disk(project):
+    start(project, kept_at_source=8)
+    project.pg(f"DELETE FROM visits WHERE email = '{EMAIL}'")
+    assert "gone from the disk" in project.run("erase", "visits", f"email={EMAIL}").out
+    assert (
+        project.ch(
+            "SELECT name FROM system.parts WHERE database = currentDatabase() AND table = 'visits_raw' AND NOT active"
+        )
+        == []
+    )

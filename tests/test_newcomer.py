@@ -1,0 +1,64 @@
+"""The tutorial as printed, and Trueup as a package in somebody else's project."""
+
+import os
+import sys
+
+import pytest
+
+from harness import REPOSITORY, TRUEUP, blocks
+from trueup.admin.services import down
+
+
+@pytest.mark.live
+@pytest.mark.timeout(600)
+def test_the_tutorial_runs_as_printed(project, postgres):
+    path = os.pathsep.join([str(TRUEUP.parent), str(postgres.binaries()), os.environ["PATH"]])
+    try:
+        script = "".join(blocks("docs/tutorial.md", "sh"))
+        said = project.shell("-euc", script, program="bash", timeout=550, PATH=path, DATABASE_URL=project.url).out
+    finally:
+        down(project.root / "shop" / ".trueup")
+    totals = project.pg("SELECT status, count(*), sum(total)::int FROM orders GROUP BY 1 ORDER BY 1")
+    assert "".join(f"{status}\t{orders}\t{revenue}\n" for status, orders, revenue in totals) in said
+    assert "It names the day" in said and "id=1" in said and "orders: mended" in said
+    assert project.pg("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()") == []
+
+
+@pytest.mark.install
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_demo_and_a_dg_project_outside_the_checkout(project, tmp_path, origin):
+    venv, uv = tmp_path / "venv", TRUEUP.with_name("uv")
+    project.shell("venv", "--python", sys.executable, venv, program=uv)
+    package = f"git+file://{REPOSITORY}"
+    if origin == "wheel":
+        project.shell("build", "--wheel", "--out-dir", tmp_path, REPOSITORY, program=uv)
+        package = next(tmp_path.glob("*.whl"))
+    project.shell(
+        "pip",
+        "install",
+        "--compile-bytecode",
+        "--python",
+        venv,
+        package,
+        "create-dagster",
+        "dagster-dg-cli",
+        program=uv,
+    )
+    inside = {"PATH": f"{venv / 'bin'}:{os.environ['PATH']}", "VIRTUAL_ENV": str(venv), "DAGSTER_HOME": str(tmp_path)}
+    inside["DG_CLI_CONFIG"] = str(tmp_path / "dg.toml")
+    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}\n")
+    (tmp_path / "dg.toml").write_text("[cli.telemetry]\nenabled = false\n")
+    inside["DAGSTER_DG_UPDATE_CHECK_ENABLED"] = "0"
+
+    def run(script):
+        return project.shell("-euc", script, program="bash", timeout=900, **inside).out
+
+    run("create-dagster project mine --no-uv-sync && mkdir mine/warehouse mine/src/mine/defs/warehouse")
+    (project.root / "mine/src/mine/defs/warehouse/defs.yaml").write_text(blocks("docs/deployment.md", "yaml")[0])
+    try:
+        assert "every check passed" in run("cd mine/warehouse && trueup demo --once")
+        run(f"cd mine && {uv} pip install --no-deps --editable . && dg check yaml && dg check defs")
+        assert "webhook_events_hourly" in run("cd mine && dg list defs --json")
+    finally:
+        down(project.root / "mine/warehouse/.trueup")
