@@ -6,6 +6,18 @@ sources:
     type: postgres
     url: ${DEMO_DATABASE_URL}
     max_wal: 2GB
+  # A message waits for its receipt. The waiting half is kept in the state database.
+  deliveries:
+    type: join
+    left: {source: app, from: public.messages, time: sent_at, columns: {message_id: id, channel_id: channel_id, sent_at: created_at}}
+    right: {source: app, from: public.delivery_receipts, time: delivered_at, columns: [message_id, delivered_at]}
+    match: [message_id]
+    within: 1h
+    unmatched: left
+    derived: {latency_ms: delivered_at - sent_at}
+
+state:
+  url: ${DEMO_STATE_URL:-}  # compose.yaml sets it. Otherwise it is in the local Postgres
 
 clickhouse:
   url: ${DEMO_CLICKHOUSE_URL:-}  # compose.yaml sets it. Otherwise the engine is embedded
@@ -61,3 +73,8 @@ tables:
         metrics:
           messages: count
           active_users: count_distinct(author_id)
+
+  # Chat delivery: one row for each message, whose latency is NULL until its receipt comes.
+  chat_deliveries:
+    source: deliveries
+    time: sent_at

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import draining
 import following
+import joining
 import loading
 import reading
 import scaling
+import searching
 from rig import Rig
 from trueup.admin.services import down
 from trueup.local.postgres import LocalPostgres
@@ -23,8 +25,10 @@ SECTIONS = {
     "tables": scaling.many_tables,
     "scatter": scaling.scattered_updates,
     "read": reading.measure,
+    "logs": searching.measure,
+    "join": joining.measure,
 }
-LONG = {"hour": following.an_hour, "memory": scaling.memory}
+LONG = {"hour": following.an_hour, "memory": scaling.memory, "waiting": joining.memory}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rows", type=int, default=10_000_000)

@@ -6,7 +6,7 @@ import shutil
 import clickhouse_connect
 import pytest
 
-pytest.register_assert_rewrite("harness", "events", "debezium")
+pytest.register_assert_rewrite("harness", "sample_events", "debezium", "logs")
 
 from harness import Project, connect
 from trueup.admin.services import down
@@ -50,6 +50,29 @@ def clickhouse_url(tmp_path_factory):
     yield f"http://{at.user}:{at.password}@{at.host}:{at.port}"
     engine.service(state).stop()
     shutil.rmtree(state)
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    from logs import seaweedfs
+
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3(s3_endpoint, monkeypatch):
+    """An `archive` section on a real S3 server."""
+    from logs import KEYS
+
+    for name, value in (KEYS | {"AWS_EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(name, value)
+    return {"url": f"s3://archive/{secrets.token_hex(4)}", "endpoint": s3_endpoint}
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.xdist_group("s3"))])
+def archive(request):
+    return request.getfixturevalue("s3") if request.param == "s3" else {}
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """A backup restores into agreement, with the history that only it has."""
 
-import events
-from events import DAILY
+import sample_events as events
+from sample_events import DAILY
 
 
 def test_an_old_backup_restores_notices_the_gap_and_keeps_sealed_history(project):
@@ -18,7 +18,7 @@ def test_an_old_backup_restores_notices_the_gap_and_keeps_sealed_history(project
     follower.wait()
     project.pg("""
         UPDATE events SET attempts = 7 WHERE created_at > current_date - 2;
-        DELETE FROM events WHERE id % 20 = 0 OR id <= 3
+        DELETE FROM events WHERE id % 20 = 0 AND created_at > current_date - 2 OR id <= 3
     """)
     project.sync()
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-import events
+import sample_events as events
 from trueup.errors import TrueupError
 from trueup.schema.migrations import read_migrations
 from trueup.store.client import ClickHouse

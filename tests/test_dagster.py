@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import dagster as dg
 import pytest
 
-import events
-from events import DAY
+import sample_events as events
+from sample_events import DAY
 from trueup.admin import dbt_files
 from trueup.defs import build_definitions, sensors
 from trueup.defs.graph import RANGE_END, RANGE_START

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-import events
-from events import DAY
+import sample_events as events
 from harness import TRUEUP, as_role
+from sample_events import DAY
 from trueup.admin import dbt_files
 
 pytestmark = pytest.mark.dagster

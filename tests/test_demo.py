@@ -32,6 +32,12 @@ MARTS = {
     + " FROM webhook_events WHERE status = 'DELIVERED' GROUP BY 1, 2",
     "* FROM mart_video_startup_daily": VIDEO.format("startup_ms"),
     "* FROM mart_video_rebuffer_daily": VIDEO.format("rebuffer_ms"),
+    "* FROM mart_chat_delivery_daily": """
+        SELECT created_at::date, count(*), count(ms), percentile_cont(0.5) WITHIN GROUP (ORDER BY ms),
+            percentile_cont(0.99) WITHIN GROUP (ORDER BY ms)
+        FROM messages LEFT JOIN (SELECT message_id AS id, min(delivered_at) AS at FROM delivery_receipts GROUP BY 1) r
+            USING (id), LATERAL (SELECT extract(epoch FROM at - created_at)::float8 * 1000 AS ms) AS latency
+        GROUP BY 1""",
     "* FROM mart_chat_billing_monthly": """
         SELECT date_trunc('month', day)::date, environment_id, sum(messages)::int8, max(users) FROM (
             SELECT created_at::date AS day, environment_id, count(*) AS messages, count(DISTINCT author_id) AS users
@@ -72,7 +78,7 @@ def graphql(demo, query):
 
 
 def test_once_is_green_and_the_committed_plan_is_current(built):
-    assert re.search(r"Built 16 assets. (\d+) of \1 checks passed", built.once.out)
+    assert re.search(r"Built 20 assets. (\d+) of \1 checks passed", built.once.out)
     assert built.left_running == []
     postgres = LocalPostgres(built.root / ".trueup")
     postgres.start()

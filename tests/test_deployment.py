@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-import events
 import make_reference
+import sample_events as events
 from harness import REPOSITORY, TRUEUP, Project, blocks, connect, wait_for
 from trueup.demo.run import QUESTION, copy_workspace
 from trueup.local.conda import installed

@@ -14,7 +14,7 @@ import clickhouse_connect
 import psutil
 import pytest
 
-import events
+import sample_events as events
 from trueup.local import engine
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-import events
+import sample_events as events
 
 EMAIL = "ada@example.org"
 TABLE = """

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from clickhouse_connect.driver.exceptions import OperationalError
 
-import events
+import sample_events as events
 from conftest import QUICK
 from harness import connect, wait_for
 from trueup.errors import TransientError, TrueupError

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-import events
+import sample_events as events
 from conftest import QUICK
 from harness import as_role
 from trueup.errors import TrueupError

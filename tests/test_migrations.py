@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-import events
+import sample_events as events
 
 
 def test_a_run_says_what_it_applied_and_skipped(project):

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-import events
+import sample_events as events
 from trueup.query import Filter, TrueupError, connect
 
 DECLARED = """

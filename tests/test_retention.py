@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-import events
-from events import DAY
+import sample_events as events
+from sample_events import DAY
 from test_verify import day_of, findings
 from trueup import days
 

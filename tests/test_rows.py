@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-import events
+import sample_events as events
 from harness import connect, wait_for
 from trueup.sources.postgres import stream
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-import events
+import sample_events as events
 from harness import wait_for
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from fastapi import HTTPException
 
-import events
+import sample_events as events
 from harness import wait_for
 from trueup.local.processes import free_port
 from trueup.query import server

@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-import events
+import sample_events as events
 from conftest import QUICK
 from trueup.local import engine
 

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-import events
-from events import DAY
+import sample_events as events
 from harness import wait_for
+from sample_events import DAY
 
 COLUMNS = "id, team, user_id, status, attempts, latency, cost, created_at, body"
 # Rows 12 and 22 are on the same day. Each fault names what verify must say, and how many rows repair may write.

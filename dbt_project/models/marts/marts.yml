@@ -78,6 +78,21 @@ models:
       - name: max_rebuffer_ms
         description: Its maximum.
 
+  - name: mart_chat_delivery_daily
+    description: "How soon chat messages reach a device. Grain: one row for each day."
+    columns:
+      - name: day
+        description: The UTC day on which the messages were sent.
+        data_tests: [unique, not_null]
+      - name: messages
+        description: How many were sent.
+      - name: delivered
+        description: How many of them have a receipt from within an hour.
+      - name: p50_latency_ms
+        description: The median time to the first receipt, in milliseconds.
+      - name: p99_latency_ms
+        description: Its 99th percentile.
+
   - name: mart_chat_billing_monthly
     description: >
       What each environment is billed for. Grain: one row for each month and environment.

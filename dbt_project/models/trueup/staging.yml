@@ -684,3 +684,21 @@ models:
   - name: changed_at
     description: When the message last changed. An edit or a deletion changes its earlier events too.
     data_type: Nullable(DateTime64(6, 'UTC'))
+- name: stg_chat_deliveries
+  description: 'The current rows of the pairs in deliveries. Grain: one row for each message_id.'
+  columns:
+  - name: message_id
+    description: As in the source, where it is bigint.
+    data_type: Int64
+  - name: channel_id
+    description: As in the source, where it is integer.
+    data_type: Nullable(Int32)
+  - name: sent_at
+    description: As in the source, where it is timestamp with time zone.
+    data_type: Nullable(DateTime64(6, 'UTC'))
+  - name: delivered_at
+    description: When a device first acknowledged it.
+    data_type: Nullable(DateTime64(6, 'UTC'))
+  - name: latency_ms
+    description: delivered_at less sent_at, in milliseconds. NULL until both are known.
+    data_type: Nullable(Float64)

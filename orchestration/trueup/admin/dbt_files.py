@@ -70,9 +70,8 @@ def _grain(layout: Layout) -> str:
 
 
 def _description(layout: Layout) -> str:
-    origin = f"the extract {layout.extract}" if layout.extract else layout.relation
     kept = f" Today and the {layout.retention_days} days before are kept." if layout.retention_days else ""
-    about = f"The current rows of {origin} in {layout.source}.{kept} Grain: {_grain(layout)}."
+    about = f"The current rows of {layout.origin} in {layout.source}.{kept} Grain: {_grain(layout)}."
     return _literal(f"{layout.comment}\n\n{about}".strip())
 
 

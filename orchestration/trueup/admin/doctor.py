@@ -7,6 +7,7 @@ from functools import partial
 
 from trueup.errors import TrueupError
 from trueup.quoting import pg_name
+from trueup.schema.joins import SIDES
 from trueup.schema.layout import Layout
 from trueup.schema.record import current_record
 from trueup.sources.debezium import open_log
@@ -17,6 +18,7 @@ from trueup.sources.postgres.source import PostgresSource
 from trueup.store.server import unsuitable
 from trueup.store.states import SourceState, source_state
 from trueup.sync.attachment import foreign_slot
+from trueup.sync.joining import Joiner
 from trueup.sync.migrate import pending
 from trueup.sync.session import Session
 from trueup.verify.drift import drift_of
@@ -36,7 +38,8 @@ def doctor(session: Session) -> Iterator[tuple[str, Check]]:
         planned = {}
         yield "workspace", Check("plan", str(error), advisory=True)
     for name, declared in session.workspace.declaration.sources.items():
-        checks = partial(_source, with_ledger=reachable) if declared.type == "postgres" else _relayed
+        others = _join if declared.type == "join" else _relayed
+        checks = partial(_source, with_ledger=reachable) if declared.type == "postgres" else others
         for found in _guarded("connection", partial(checks, session, name, planned)):
             yield name, found
 
@@ -74,6 +77,20 @@ def _source(session: Session, name: str, planned: dict[str, Layout], *, with_led
             yield from _guarded(f"table {table}", partial(_table, source, table, declared, planned.get(table)))
 
 
+def _join(session: Session, name: str, planned: dict[str, Layout]) -> Iterator[Check]:
+    workspace = session.workspace
+    session.locks(name)
+    yield Check("state database", None)
+    shared = workspace.declared_state_url or not workspace.clickhouse_url
+    yield check(
+        "shared state", shared, "It is a Postgres on this host. For runs on several, set `state.url`.", advisory=True
+    )
+    for layout in (each for each in session.ledger.layouts().values() if each.source == name and each.name in planned):
+        with closing(Joiner(session, layout)) as joiner:
+            for side, ends in zip(SIDES, joiner.ends(), strict=True):
+                yield check(f"{side} input", ends, "It is empty, or its topic does not exist.", advisory=True)
+
+
 def _relayed(session: Session, name: str, planned: dict[str, Layout]) -> Iterator[Check]:
     """A source that is Debezium or Airbyte."""
     workspace, declared = session.workspace, session.workspace.source(name)
@@ -89,7 +106,7 @@ def _relayed(session: Session, name: str, planned: dict[str, Layout]) -> Iterato
                 problem = f"No topic's name ends in .{relation}. If Debezium has sent rows, set the source's `topics`."
                 yield check(f"messages of {table}", log.extents(relation), problem, advisory=True)
     yield Check("connection", None)
-    shared = declared.url or workspace.declaration.state.url or not workspace.clickhouse_url
+    shared = declared.url or workspace.declared_state_url or not workspace.clickhouse_url
     yield check("locks", shared, "They are files on this host. For runs on several, set `state.url`.", advisory=True)
     problem = "Without `url`, `verify` cannot compare the tables with Postgres, and nothing can be backfilled from it."
     yield check("Postgres behind it", declared.url and session.source(name), problem, advisory=True)

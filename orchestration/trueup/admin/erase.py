@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -21,10 +22,12 @@ from trueup.store.client import ClickHouse
 from trueup.store.erasure import Erased, Eraser
 from trueup.store.states import flows, table_state
 from trueup.sync.history import reseal, rollups_from_source, sealed_scopes
+from trueup.sync.joining import Joiner
 from trueup.sync.routine import seal_due, take_snapshot
 from trueup.sync.runs import catch_up
 from trueup.sync.session import Session
 from trueup.verify.table import require_loaded
+from trueup.workspace.folder import Workspace
 from trueup.workspace.sections import suggestion
 
 _OLD_PARTS_PATIENCE = 60
@@ -72,9 +75,43 @@ def erase(session: Session, layout: Layout, name: str, text: str) -> Receipt:
         receipt.changed = _rebuild_thinned_days(session, layout, erased)
         eraser.run()
     receipt.removed, receipt.changed = eraser.removed, receipt.changed | eraser.changed
+    if layout.join:
+        receipt.removed["halves that waited"] = _from_waiting(session, layout, name, spellings)
+    if layout.archive:
+        from trueup.logs.columns import text_of
+        from trueup.logs.erase import erase as erase_archived
+        from trueup.logs.stream import table_stream
+
+        stream = table_stream(session.workspace, layout)
+        receipt.removed.update(erase_archived(stream, [name, *column.formerly], text_of(value.rows, name)[0].as_py()))
     receipt.notes = [*_elsewhere(clickhouse, layout, erased), *_old_parts(clickhouse, layout)]
     receipt.notes.append("Not reached: backups, and whatever Kafka or Airbyte still holds")
     return receipt
+
+
+def erase_lines(workspace: Workspace, name: str, field: str, text: str) -> Receipt:
+    from trueup.logs.erase import erase as erase_archived
+    from trueup.logs.stream import stream_of
+
+    removed = Counter(erase_archived(stream_of(workspace, name), [field], text))
+    return Receipt(
+        name, field, text, removed, notes=["Not reached: older versions of objects, if the bucket keeps them"]
+    )
+
+
+def _from_waiting(session: Session, layout: Layout, column: str, spellings: list[str]) -> int:
+    assert layout.join
+    places = {
+        side: list(half.fields).index(column) + 1
+        for side, half in enumerate(layout.join.halves)
+        if column in half.fields
+    }
+
+    def holds(sides: list[list[str] | None]) -> bool:
+        return any((half := sides[side]) and half[place] in spellings for side, place in places.items())
+
+    with closing(Joiner(session, layout)) as joiner:
+        return sum(joiner.waiting.erase(text, holds) for text in set(spellings))
 
 
 def _column(layout: Layout, name: str) -> Column:

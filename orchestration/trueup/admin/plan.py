@@ -50,7 +50,7 @@ def make_plan(workspace: Workspace, renames: Sequence[str] = ()) -> Plan:
     changes, losses, stages = [], [], list(before.stages if before else ())
     for name in dict.fromkeys([*(name for name in old if name not in new), *new]):
         was, layout = old.get(name), new.get(name)
-        can_reread = not layout or workspace.source(layout.source).can_be_read
+        can_reread = not layout or workspace.can_read(layout.source)
         todo = migration_of(was, layout, can_reread=can_reread)
         written = numbered(todo, migrations)
         migrations += written

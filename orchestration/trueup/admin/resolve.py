@@ -22,6 +22,7 @@ class Resolver:
         """`renames` are new names by old ones, beyond those that the catalog shows."""
         self._file, self._name, self._relation, self._previous = workspace.file, name, relation, previous
         self._table = workspace.declaration.tables[name]
+        self._fingerprint = workspace.declaration.fingerprint(name)
         self._clustered = bool(workspace.declaration.clickhouse.cluster)
         self._source = workspace.source(self._table.source)
         self._capture = "snapshot" if self._source.type == "airbyte" else self._table.captured_by
@@ -64,12 +65,13 @@ class Resolver:
             partition_by=self._partitioning(),
             retention_days=table.retention_days,
             source_retention_days=table.source_retention_days,
+            archive=table.archive,
             lookups=table.lookups,
             rollups=table.rollups,
             has_sealed=bool(table.retention_days),
             clustered=self._clustered,
             comment=relation.comment,
-            declared=table.fingerprint,
+            declared=self._fingerprint,
         )
 
     def _chosen(self) -> list[Column]:
@@ -148,7 +150,11 @@ class Resolver:
             if not key or not set(key) <= set(identity or key):
                 needed = f"among the columns that a delete carries ({', '.join(identity)})" if identity else "declared"
                 raise self.error(f"{self._relation.name} needs a key, {needed}. Set `key: [...]`", "key")
-        elif self._capture == "cdc" and (why := why_not_streamable(self._relation, key, server_version)):
+        elif (
+            self._source.type == "postgres"
+            and self._capture == "cdc"
+            and (why := why_not_streamable(self._relation, key, server_version))
+        ):
             raise self.error(
                 f"{self._relation.name} cannot be streamed, because {why}. Mend that, or add `capture: snapshot`",
                 "key",

@@ -11,6 +11,7 @@ from trueup.errors import TransientError, TrueupError
 from trueup.quoting import pg_name
 from trueup.schema.changes import succeeding
 from trueup.schema.layout import Layout
+from trueup.sources.join.catalog import JoinCatalog
 from trueup.sources.postgres import catalog
 from trueup.sources.postgres.catalog import Relation
 from trueup.sources.postgres.safety import why_unreadable
@@ -36,9 +37,11 @@ def resolved_tables(
                 source = PostgresSource(workspace, source_name, "", session.stop)  # with no ledger, so no ClickHouse
                 cleanup.enter_context(closing(source.connection))
             for name in [name for name, table in workspace.declaration.tables.items() if table.source == source_name]:
-                relation, was = _relation(session, source, name, extracts), old.get(name)
+                declared, was = workspace.source(source_name), old.get(name)
+                join = JoinCatalog(workspace, source_name, declared) if declared.type == "join" else None
+                relation = join.relation() if join else _relation(session, source, name, extracts)
                 resolver = Resolver(workspace, name, relation, was, renames.get(name, {}))
-                layout = _layout(resolver, source, relation)
+                layout = _layout(resolver, source, relation).model_copy(update={"join": join and join.plan})
                 if unknown := set(renames.get(name, {}).values()) - set(layout.names):
                     raise TrueupError(
                         f"--rename: {name} has no column {min(unknown)!r}. {suggestion(min(unknown), layout.names)}"

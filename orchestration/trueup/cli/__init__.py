@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from trueup.cli import care, data, reads, setup
+from trueup.cli import care, data, logs, reads, setup
 from trueup.cli.output import printable
 from trueup.errors import TrueupError
 from trueup.progress import console, log
@@ -24,6 +24,7 @@ for command in (
     care.metrics, care.erase, care.backup, care.restore, setup.up, setup.down, setup.detach, setup.demo,
 ):  # fmt: skip
     app.command()(command)
+app.add_typer(logs.app, name="logs")
 
 
 class _ToConsole(logging.Handler):

@@ -32,18 +32,21 @@ def metrics(
 
 
 def erase(
-    table: Annotated[str, typer.Argument(metavar="TABLE")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="Or a log stream.")],
     match: Annotated[str, typer.Argument(metavar="COL=VALUE")],
 ) -> None:
     """Remove every stored copy of rows that the application has deleted, and print a receipt."""
-    from trueup.admin.erase import erase
+    from trueup.admin.erase import erase, erase_lines
     from trueup.query.filters import parse_filter
 
     chosen = parse_filter(match)
     if chosen.operator != "=":
         raise TrueupError("erase takes one COL=VALUE, such as user_id=42.")
     with open_session() as session:
-        receipt = erase(session, session.layouts([table])[0], chosen.column, str(chosen.value))
+        if table in session.workspace.declaration.logs:
+            receipt = erase_lines(session.workspace, table, chosen.column, str(chosen.value))
+        else:
+            receipt = erase(session, session.layouts([table])[0], chosen.column, str(chosen.value))
     for line in receipt.lines():
         say(line)
 

@@ -72,7 +72,7 @@ def verify(
     since: Annotated[date | None, typer.Option(parser=_day, metavar="DAY", help="The first UTC day.")] = None,
     until: Annotated[date | None, typer.Option(parser=_day, metavar="DAY", help="The last UTC day.")] = None,
     dismiss: Annotated[
-        bool, typer.Option("--dismiss", help="First forget what is set aside of Debezium's messages.")
+        bool, typer.Option("--dismiss", help="First forget what is set aside of Debezium's or a join's messages.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -87,7 +87,7 @@ def verify(
     reports: list[Report] = []
 
     def verify_one(session: "Session", layout: "Layout") -> None:
-        if dismiss and layout.source_type == "debezium":
+        if dismiss and layout.has_messages:
             log.info("%s: dismissed %d", layout.name, table.dismiss(session, layout, rows=not session.can_read(layout)))
         days = Days.between(since, until) if layout.time else EVERY_DAY
         reports.append(report := table.verify(session, layout, days, repair=repair, reseal=bool(since or until)))
@@ -153,10 +153,17 @@ def sql(
     ] = None,
 ) -> None:
     """Run SQL on the workspace's ClickHouse."""
+    from trueup.schema.expressions import with_calls_replaced
     from trueup.store.client import ClickHouse
     from trueup.workspace.folder import Workspace
 
+    def archived(name: str) -> str:
+        from trueup.logs.sql import table_function
+
+        return table_function(workspace, name)
+
     workspace = Workspace.find()
+    statement = with_calls_replaced(statement, "archive", archived)
     default = "PrettyCompact" if sys.stdout.isatty() else "TabSeparated"
     for chunk in ClickHouse(workspace.clickhouse(), workspace.database).as_typed(statement, output_format or default):
         sys.stdout.buffer.write(chunk)

@@ -36,6 +36,8 @@ Where = Annotated[
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="Included. ISO 8601, or 90d, 12h or 30m ago.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Not included.")]
 Timezone = Annotated[str, typer.Option(metavar="NAME", help="For buckets, and for times given with no offset.")]
+Host = Annotated[str, typer.Option(help="Put TLS in front of any other address.")]
+Port = Annotated[int, typer.Option(min=1, max=65535)]
 Output = Annotated[Format, typer.Option("--format", case_sensitive=False)]
 Explain = Annotated[bool, typer.Option("--explain", help="Show the route, what was read and the SQL, on stderr.")]
 
@@ -137,21 +139,21 @@ def _bars(found: list[dict[str, Any]], metric: str | None) -> list[str]:
     return ["█" * round(_BAR_WIDTH * value / peak) if value <= peak else "" for value in values]
 
 
-def serve(
-    host: Annotated[str, typer.Option(help="Put TLS in front of any other address.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
-) -> None:
+def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Serve query, rows and get as JSON routes, with an OpenAPI page at /docs."""
+    from trueup.query.server import application
+    from trueup.workspace.folder import Workspace
+
+    listen(application(Workspace.find()), host, port, "/docs")
+
+
+def listen(app: Any, host: str, port: int, page: str) -> None:
     import socket
 
     import uvicorn
 
-    from trueup.query.server import application
-    from trueup.workspace.folder import Workspace
-
-    app = application(Workspace.find())
     with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
-        log.info("Serving on http://%s:%d/docs. Press Ctrl-C to stop.", host, port)
+        log.info("Serving on http://%s:%d%s. Press Ctrl-C to stop.", host, port, page)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 

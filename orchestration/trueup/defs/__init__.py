@@ -4,18 +4,22 @@ from pathlib import Path
 
 import dagster as dg
 
-from trueup.defs import airbyte, automation, checks, extracts, marts, sensors, tables
+from trueup.defs import airbyte, automation, checks, extracts, joins, logs, marts, sensors, tables
 from trueup.defs.graph import Graph
 
 
 def build_definitions(root: Path) -> dg.Definitions:
     graph = Graph(root)
     models = marts.dbt_models(graph)
-    return dg.Definitions(
+    upstream = [*tables.source_assets(graph), *extracts.extract_assets(graph)]
+    inputs = {spec.key: spec for layout in graph.layouts for spec in joins.input_specs(layout)}
+    known = {each.key for each in upstream}
+    of_tables = dg.Definitions(
         assets=[
             tables.migrations_asset(graph),
-            *tables.source_assets(graph),
-            *extracts.extract_assets(graph),
+            *upstream,
+            *(spec for key, spec in inputs.items() if key not in known),
+            *(joins.join_asset(graph, layout) for layout in graph.layouts if layout.join),
             *(airbyte.airbyte_asset(graph, source) for source in airbyte.airbyte_sources(graph)),
             *(tables.table_assets(graph, layout) for layout in graph.layouts),
             *models,
@@ -24,3 +28,6 @@ def build_definitions(root: Path) -> dg.Definitions:
         sensors=sensors.all_sensors(graph),
         schedules=automation.all_schedules(graph, models),
     )
+    declaration = graph.workspace.declaration
+    of_logs = [logs.log_definitions(graph, name) for name in declaration.logs]
+    return dg.Definitions.merge(of_tables if declaration.sources else dg.Definitions(), dg.Definitions(), *of_logs)

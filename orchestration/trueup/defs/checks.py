@@ -16,7 +16,7 @@ from trueup.sync.session import Session
 from trueup.verify.alerts import alert
 from trueup.verify.drift import drift_of
 from trueup.verify.findings import Finding, Report
-from trueup.verify.health import lags, slot_health
+from trueup.verify.health import lags, slot_health, waiting_health
 from trueup.verify.rotation import verify_in_turn
 from trueup.verify.table import rejected_findings
 
@@ -30,6 +30,7 @@ _HEALTH = {
     "rejected_rows": "No row or message is set aside.",
     "schema_drift": "The source's columns are those that were planned.",
     "slot_health": "The source's slot works, and has room left for the WAL that it holds.",
+    "waiting_halves": "No more than `max_waiting` of the join's halves wait, and none long past `within`.",
 }
 
 
@@ -62,7 +63,8 @@ def check_keys(layout: Layout) -> list[dg.AssetCheckKey]:
 
 
 def _health_checks(layout: Layout) -> list[str]:
-    return [name for name in _HEALTH if layout.uses_slot or name != "slot_health"]
+    applies = {"slot_health": layout.uses_slot, "waiting_halves": bool(layout.join)}
+    return [name for name in _HEALTH if applies.get(name, True)]
 
 
 def table_checks(graph: Graph, layout: Layout) -> list[dg.AssetChecksDefinition]:
@@ -141,6 +143,12 @@ def health_of(session: Session, source: str, layouts: list[Layout]) -> list[Outc
         changes = [{"change": each.change, "pauses the table": each.stops} for each in drifts] or [{"result": same}]
         stops = not drifts or any(each.stops for each in drifts)
         outcomes.append(Outcome(layout.name, "schema_drift", [each.change for each in drifts], same, changes, stops))
+        if layout.join:
+            waiting = waiting_health(session, layout)
+            summary = f"{waiting.halves:,} halves wait, the oldest for {waiting.oldest_seconds:,.0f} s."
+            outcomes.append(
+                Outcome(layout.name, "waiting_halves", [*filter(None, [waiting.problem])], summary, [vars(waiting)])
+            )
         if layout.uses_slot:
             problem = slot.problem if slot else "there is no slot yet"
             found = [vars(slot) if slot else {"problem": problem}]

@@ -32,9 +32,14 @@ def clickhouse_key(name: str) -> dg.AssetKey:
 
 
 def source_key(layout: Layout) -> dg.AssetKey:
+    if layout.join:
+        return dg.AssetKey(["join", slug(layout.source)])
+    return relation_key(layout.source, layout.extract or layout.relation)
+
+
+def relation_key(source: str, relation: str) -> dg.AssetKey:
     """The key that dagster-dbt gives a dbt source of the same names, so that extracts hang off it."""
-    name = layout.extract or layout.relation.removeprefix("public.").replace('"', "")
-    return dg.AssetKey([slug(layout.source), slug(name)])
+    return dg.AssetKey([slug(source), slug(relation.removeprefix("public.").replace('"', ""))])
 
 
 class Graph:

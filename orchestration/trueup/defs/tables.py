@@ -38,7 +38,7 @@ def migrations_asset(graph: Graph) -> dg.AssetsDefinition:
 
 
 def source_assets(graph: Graph) -> list[dg.AssetSpec]:
-    tables = {source_key(layout): layout for layout in graph.layouts if not layout.extract}
+    tables = {source_key(layout): layout for layout in graph.layouts if not layout.is_query}
     return [
         dg.AssetSpec(
             key,
@@ -67,7 +67,7 @@ def _specs(graph: Graph, layout: Layout) -> list[dg.AssetSpec]:
     raw = dg.AssetSpec(
         clickhouse_key(layout.name),
         deps=[airbyte_key(layout.source) if layout.source_type == "airbyte" else source_key(layout), MIGRATIONS],
-        description=f"The current rows of {layout.extract or layout.relation}, captured by {how}. "
+        description=f"The current rows of {layout.origin}, captured by {how}. "
         "Materializing inserts the difference from the source.",
         metadata=metadata.column_schema(layout.columns),
         **shared,

@@ -15,6 +15,13 @@ CREATE TABLE message_edits (
     prior_body text NOT NULL,
     edited_at timestamptz NOT NULL DEFAULT now()
 );
+CREATE TABLE delivery_receipts (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    message_id bigint NOT NULL,
+    delivered_at timestamptz NOT NULL DEFAULT now()
+);
+COMMENT ON COLUMN messages.id IS 'The message.';
+COMMENT ON COLUMN delivery_receipts.delivered_at IS 'When a device first acknowledged it.';
 
 INSERT INTO environments SELECT n, 'environment-' || n FROM generate_series(1, 12) AS n;
 INSERT INTO channels SELECT n, 1 + n % 31 % 12, 'channel-' || n FROM generate_series(1, 300) AS n;
@@ -32,6 +39,10 @@ SELECT id, repeat('draft ', 1 + floor(random() * 9)::int), created_at + edit * i
 FROM messages, generate_series(1, 1 + id % 3) AS edit
 WHERE id % 14 = 0;
 
+INSERT INTO delivery_receipts (message_id, delivered_at)
+SELECT id, created_at + interval '40 milliseconds' + interval '8 seconds' * power(random(), 6)
+FROM messages WHERE id % 25 > 0 ORDER BY id;
+
 CREATE INDEX ON messages (updated_at);
 CREATE INDEX ON message_edits (message_id);
-ANALYZE channels, messages, message_edits;
+ANALYZE channels, messages, message_edits, delivery_receipts;

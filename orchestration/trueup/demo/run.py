@@ -55,7 +55,8 @@ def _workspace() -> Workspace:
         copy_workspace(root)
         log.info("Made the demo's workspace in %s", root)
     workspace = Workspace(root)
-    if any(source.url != f"${{{URL_VARIABLE}}}" for source in workspace.declaration.sources.values()):
+    sources = workspace.declaration.sources.values()
+    if any(source.url not in (None, f"${{{URL_VARIABLE}}}") for source in sources) or not any(s.url for s in sources):
         raise TrueupError(f"{root} is a workspace of your own. Run `trueup demo` in an empty folder.")
     return workspace
 

@@ -38,5 +38,9 @@ UPDATE messages SET body = body || 'edited', updated_at = now() WHERE id IN (SEL
 UPDATE messages SET body = NULL, deleted_at = now(), updated_at = now()
 WHERE id = (SELECT max(id) - 1 FROM messages) AND deleted_at IS NULL AND random() < 0.1;
 
+-- Some messages are acknowledged twice, and some never.
+INSERT INTO delivery_receipts (message_id)
+SELECT id FROM messages WHERE id > (SELECT max(id) - 9 FROM messages) AND random() < 0.6;
+
 INSERT INTO messages (channel_id, author_id, body)
 SELECT 1 + floor(300 * random()), floor(6000 * random()), repeat('word ', n) FROM generate_series(1, 3) AS n;

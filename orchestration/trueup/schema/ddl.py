@@ -22,7 +22,11 @@ def default_value(column: Column) -> str:
 
 
 def raw_ttl(layout: Layout) -> str | None:
-    return ttl(layout.time, layout.retention_days) if layout.time and layout.retention_days else None
+    return (
+        ttl(layout.time, layout.retention_days)
+        if layout.time and layout.retention_days and not layout.archive
+        else None
+    )
 
 
 def summary_ttl(summary: Summary) -> str | None:

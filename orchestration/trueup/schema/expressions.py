@@ -1,7 +1,7 @@
 """Small ClickHouse expressions that DDL and queries share."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 
 from trueup.days import Days
@@ -24,6 +24,14 @@ def without_comments(sql: str) -> str:
 def bare_code(sql: str) -> str:
     """The statement with comments removed, and with literals and quoted names blanked."""
     return _TOKEN.sub(lambda token: " " if token["comment"] else "''" if token["text"] else "_", sql).strip()
+
+
+def with_calls_replaced(sql: str, function: str, replacement: Callable[[str], str]) -> str:
+    """Calls with one literal argument, outside quotes and comments."""
+    pattern = rf"\b{function}\(\s*'(?P<argument>[^'\\]*)'\s*\)|{_TOKEN.pattern}"
+    return re.sub(
+        pattern, lambda found: replacement(found["argument"]) if found["argument"] else found[0], sql, flags=re.S
+    )
 
 
 def words(sql: str) -> list[str]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pydantic import BaseModel, ConfigDict
 
 from trueup.days import days_ago
+from trueup.schema.joins import JoinPlan
 from trueup.schema.types import Column
 from trueup.workspace.declaration import Capture, Partitioning, Rollup
 from trueup.workspace.sources import SourceType
@@ -25,8 +26,9 @@ class Layout(BaseModel):
     source: str
     source_type: SourceType = "postgres"
     relation: str
-    """The table as Postgres spells it, or an extract's query in parentheses."""
+    """The table as Postgres spells it, or the query of an extract or a join in parentheses."""
     extract: str | None = None
+    join: JoinPlan | None = None
     capture: Capture
     cursor: str | None = None
     columns: tuple[Column, ...]
@@ -38,6 +40,8 @@ class Layout(BaseModel):
     partition_by: Partitioning = "none"
     retention_days: int | None = None
     source_retention_days: int | None = None
+    archive: bool = False
+    """Its raw rows go once their day is archived, and never by the clock."""
     lookups: tuple[str, ...] = ()
     rollups: dict[str, Rollup] = {}
     generations: dict[str, int] = {}
@@ -62,6 +66,20 @@ class Layout(BaseModel):
         return self.streamed and self.source_type == "postgres"
 
     @property
+    def has_messages(self) -> bool:
+        """Whether a whole message of its source can be set aside."""
+        return self.source_type in ("debezium", "join")
+
+    @property
+    def is_query(self) -> bool:
+        return bool(self.extract or self.join)
+
+    @property
+    def origin(self) -> str:
+        """Where its rows come from, for people."""
+        return f"the extract {self.extract}" if self.extract else "the pairs" if self.join else self.relation
+
+    @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
@@ -84,7 +102,7 @@ class Layout(BaseModel):
 
     def first_day_on_disk(self) -> date:
         """The first day that the TTL cannot have touched, even if midnight passes meanwhile."""
-        return days_ago(self.retention_days + GRACE_DAYS - 1) if self.retention_days else date.min
+        return days_ago(self.retention_days + GRACE_DAYS - 1) if self.retention_days and not self.archive else date.min
 
     def first_unpruned_day(self) -> date:
         """The first day that the source is sure to hold whole."""

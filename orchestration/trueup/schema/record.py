@@ -71,7 +71,7 @@ def current_record(workspace: Workspace) -> Record:
     record = read_record(workspace)
     if not record:
         raise TrueupError("Nothing is planned yet. Run `trueup plan`.")
-    declared = {name: table.fingerprint for name, table in workspace.declaration.tables.items()}
+    declared = {name: workspace.declaration.fingerprint(name) for name in workspace.declaration.tables}
     planned = {name: layout.declared for name, layout in record.tables.items()}
     if changed := sorted({name for name, _ in declared.items() ^ planned.items()}):
         raise TrueupError(f"trueup.yaml changed since the last plan ({', '.join(changed)}). Run `trueup plan`.")

@@ -75,7 +75,7 @@ def messages_of(table: str) -> str:
 
 
 def all_rejected(ledger: Ledger, layout: Layout) -> list[Rejection]:
-    subjects = [layout.name, *[messages_of(layout.name)] * (layout.source_type == "debezium")]
+    subjects = [layout.name, *[messages_of(layout.name)] * layout.has_messages]
     return [each for subject in subjects for each in read_rejected(ledger, subject).values()]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import date
 
 from trueup.days import EVERY_DAY, Day, Days, day_from_text, day_text, differing
+from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
 from trueup.schema.summaries import lookups
 from trueup.store.ledger import Fact, Ledger
@@ -35,6 +36,8 @@ class Seals:
         return {day for day, stamp in self._changed.items() if day in days and stamp > stamps.get(day, 0)}
 
 
+UNARCHIVED = "_tu_unarchived"
+"""What a closed day's raw rows are sealed under, until the archive has them."""
 _EMPTY = "0:00"
 
 
@@ -65,6 +68,11 @@ def seal_expired(writer: Writer, before: date) -> dict[str, list[Day]]:
         return {name: found for name, found in wrong.items() if found}
     writer.close()
     facts = [fact for t in tables for fact in sealing(writer, t.summary.table, days, t.checksums(days))]
+    if layout.archive:
+        facts += [
+            writer.claim.fact("seal", layout.name, value, f"{UNARCHIVED}/{day}")
+            for day, value in writer.raw.checksums(days).items()
+        ]
     failpoint("before_seal")
     state.closed = before
     writer.save(*facts)
@@ -82,6 +90,10 @@ def seal_raw(writer: Writer, days: Days) -> None:
 
 def discard_closed_rows(writer: Writer) -> None:
     """Remove what the TTL has yet to, so that a longer retention cannot bring half a day back."""
+    if Seals(writer.ledger, writer.layout.name).of(UNARCHIVED):
+        raise TrueupError(
+            f"{writer.layout.name} has expired days that are not archived. Run `trueup verify` for the cause."
+        )
     closed = writer.raw.within(EVERY_DAY.before(writer.state.closed))
     clickhouse = writer.ledger.clickhouse
     for table in (writer.layout.raw, *(lookup.table for lookup in lookups(writer.layout))):

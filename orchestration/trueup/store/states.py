@@ -121,6 +121,8 @@ class TableState(State):
     """The stage of migrations that is changing it. Meanwhile nothing else may write."""
     open_days: list[str] = []
     """Days that an insert may be touching. After a crash, their summaries are trued up."""
+    archive_filled: bool = False
+    """The days that had expired before the table was archived have been taken from the source."""
     resealing: dict[str, list[str]] = {}
     """For each rollup, the days that equalled their seals when an erasure began to change them."""
     cursor: CursorState = CursorState()

@@ -18,6 +18,7 @@ from trueup.store.raw import RawTable
 from trueup.store.seals import seal_expired
 from trueup.store.states import LoadPlan, table_state
 from trueup.store.writer import Writer
+from trueup.sync.archive import archive_expired
 from trueup.sync.difference import true_up_days
 from trueup.sync.history import rebuild_expired, refill
 from trueup.sync.load import load_snapshot, load_streamed
@@ -61,10 +62,12 @@ def bring_up(session: Session, layout: Layout, stream_kept_since: int) -> Brough
             refill(session, writer)
         added, cancelled = writer.written.added - before[0], writer.written.cancelled - before[1]
         fill_summaries(session, layout, raw_part=not exact)
+        if layout.archive:
+            archive_expired(session, writer)
         did = (
             f"loaded {counted(added, 'row')}" if exact else f"trued up ({added:,} rows added, {cancelled:,} cancelled)"
         )
-        if layout.source_type != "debezium" or added or cancelled:
+        if layout.uses_slot or not layout.streamed or added or cancelled:
             log.info("%s: %s in %.1f s", layout.name, did, time.monotonic() - began)
         until = moments.mark(session.source(layout.source).connection) if layout.uses_slot else 0
         return BroughtUp(since, until, storage, state.shape(layout))

@@ -18,10 +18,11 @@ from trueup.store.ledger import Fact, Ledger
 from trueup.store.raw import RawTable
 from trueup.store.rejected import RejectedRows
 from trueup.store.scratch import scratch_table
-from trueup.store.seals import Seals, discard_closed_rows, seal_expired
+from trueup.store.seals import UNARCHIVED, Seals, discard_closed_rows, seal_expired
 from trueup.store.states import LogState, TableState, table_state
 from trueup.store.summaries import SummaryTable
 from trueup.store.writer import Writer, claim_table
+from trueup.sync.archive import archive_expired
 from trueup.sync.session import Session, table_lock
 
 
@@ -48,15 +49,18 @@ def take_over(session: Session, stage: Stage) -> None:
         state = table_state(ledger, old.name)
         if stage.layout and state.loaded and state.objects == objects_of(old, ledger.objects()):
             writer = Writer(ledger, old, claim)
-            _settle(writer, stage.layout)
+            _settle(session, writer, stage.layout)
             state = writer.state
         state.migrating = stage.name
         ledger.write([claim.fact("table", old.name, state.text())])
 
 
-def _settle(writer: Writer, new: Layout) -> None:
+def _settle(session: Session, writer: Writer, new: Layout) -> None:
     old, state, change = writer.layout, writer.state, Alteration(writer.layout, new)
-    wrong = list(seal_expired(writer, max(old.first_live_day(), new.first_live_day())))
+    # With an archive to come, days that expire now are sealed afterwards, when that also marks them for it.
+    wrong = list(seal_expired(writer, max(old.first_live_day(), date.min if new.archive else new.first_live_day())))
+    if old.archive:
+        archive_expired(session, writer)
     seals = Seals(writer.ledger, old.name)
     for summary in state.filled(old):
         if summary.name in change.rebuilt_rollups and inherited_rows(old, new, summary.name):
@@ -102,7 +106,7 @@ def adopt(session: Session, name: str, layout: Layout | None, *, staged: bool) -
             for rejected in (RejectedRows(ledger, claim, known), RejectedRows(ledger, claim, known, messages=True)):
                 rejected.release_all()
         state.objects, state.source, state.migrating = now, layout.source if layout else "", ""
-        void = [fact for fact in ledger.read("seal", name) if fact.item.rpartition("/")[0] not in kept]
+        void = [fact for fact in ledger.read("seal", name) if fact.item.rpartition("/")[0] not in kept | {UNARCHIVED}]
         renewed = {fact.item for fact in facts}
         failpoint("before_adoption")
         ledger.write([

@@ -39,6 +39,8 @@ def pending(session: Session) -> Migrated:
 
 
 def migrate(session: Session) -> Migrated:
+    if not session.workspace.declaration.sources:  # it has only logs
+        return Migrated([], [])
     record, ledger = current_record(session.workspace), session.ledger
     due = pending(session)
     ledger.create()

@@ -8,9 +8,11 @@ from trueup.errors import TransientError, TrueupError
 from trueup.progress import log
 from trueup.schema.layout import Layout
 from trueup.sources.postgres.cursor import Cursor
+from trueup.store.raw import RawTable
 from trueup.store.seals import Seals, seal_expired, seal_raw
-from trueup.store.states import table_state
+from trueup.store.states import TableState, table_state
 from trueup.sync.apply import apply_rows
+from trueup.sync.archive import archive_expired
 from trueup.sync.difference import comparable_days, true_up_days
 from trueup.sync.landing import land, last_landing
 from trueup.sync.session import Session
@@ -50,7 +52,7 @@ def seal_due(session: Session, layout: Layout) -> None:
     state = table_state(session.ledger, layout.name)
     pruned = EVERY_DAY.since(state.first_open_day(layout)).before(layout.first_unpruned_day())
     unsealed = pruned and Seals(session.ledger, layout.name).written_since(layout.raw, pruned)
-    if state.loaded and (unsealed or state.closed < layout.first_live_day()):
+    if state.loaded and (unsealed or state.closed < layout.first_live_day() or _archive_due(session, layout, state)):
         with session.writer(layout) as writer:
             seal_raw(writer, pruned)
             for rollup in seal_expired(writer, layout.first_live_day()):
@@ -58,6 +60,16 @@ def seal_due(session: Session, layout: Layout) -> None:
                     "%s disagrees with expired raw days, so they are not sealed. Run `trueup verify --repair`",
                     rollup,
                 )
+            if layout.archive:
+                archive_expired(session, writer)
+
+
+def _archive_due(session: Session, layout: Layout, state: TableState) -> bool:
+    """Its raw rows go last, so their being there shows an archiving that was cut short too."""
+    closed = EVERY_DAY.before(state.closed)
+    return layout.archive and not (
+        state.archive_filled and not RawTable(session.ledger.clickhouse, layout).rows_by_day(closed)
+    )
 
 
 def cursor_has_news(session: Session, layout: Layout) -> bool:

@@ -101,9 +101,10 @@ def follow(
     while not stop.is_set():
         with Session(workspace, stop=stop) as session:
             try:
-                while not session.locks(name).try_take(source_lock(name)):
-                    if not carry_on(None) or stop.wait(1):
-                        return
+                with closing(feed_of(session, name)) as feed:
+                    while not session.locks(name).try_take(source_lock(name)):
+                        if not carry_on(None) or stop.wait(feed.assist()):
+                            return
                 with following(feed_of(session, name), polls=True, snapshots=snapshots) as follower:
                     while carry_on(follower) and not stop.is_set():
                         follower.step()

@@ -14,6 +14,7 @@ from trueup.sources.postgres.connection import Connection
 from trueup.sources.postgres.locks import AdvisoryLocks
 from trueup.sources.postgres.source import PostgresSource
 from trueup.sources.reader import Reader
+from trueup.state.location import state_url
 from trueup.store.client import ClickHouse
 from trueup.store.ledger import Ledger
 from trueup.store.states import table_state
@@ -72,6 +73,10 @@ class Session:
     def ledger(self) -> Ledger:
         return self._ledger or Ledger(ClickHouse(self.workspace.clickhouse(), self.workspace.database))
 
+    @cached_property
+    def state_url(self) -> str:
+        return state_url(self.workspace)
+
     def source(self, name: str) -> PostgresSource:
         """The Postgres that the source is, or has behind it."""
         if name not in self._sources:
@@ -82,8 +87,10 @@ class Session:
         """In the source if it is a Postgres. Else in the state database, the Postgres behind it, or local files."""
         if source not in self._locks:
             workspace, declared = self.workspace, self.workspace.source(source)
-            if declared.type != "postgres" and (url := workspace.declaration.state.url):
-                self._locks[source] = AdvisoryLocks(Connection(workspace.expand(url, "state", "url")), self.ledger.id)
+            if declared.type != "postgres" and (
+                url := self.state_url if declared.type == "join" else workspace.declared_state_url
+            ):
+                self._locks[source] = AdvisoryLocks(Connection(url, whose="state"), self.ledger.id)
             elif declared.url:
                 self._locks[source] = self.source(source).locks
             else:
@@ -98,7 +105,7 @@ class Session:
 
     def can_read(self, layout: Layout) -> bool:
         """Whether there is more of the table to ask than its stream."""
-        return layout.source_type != "debezium" or self.workspace.source(layout.source).can_be_read
+        return layout.source_type in ("postgres", "airbyte") or self.workspace.can_read(layout.source)
 
     def reader(self, layout: Layout) -> Reader:
         """The rows that the raw table is meant to hold."""

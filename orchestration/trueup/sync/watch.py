@@ -12,7 +12,7 @@ from trueup.sync.positions import Positions
 def why_outdated(layout: Layout, state: TableState, flow: Flow) -> str | None:
     """Why a migration left a flowing table unlike its source."""
     if flow.shape != state.shape(layout):
-        return "its columns or its source were migrated"
+        return "it was migrated or restored"
     if state.log.has_gap:
         return "its log has a gap"
     if state.needs_refill(layout):

@@ -12,6 +12,7 @@ from trueup.sources.postgres import moments
 from trueup.store.states import Flow, flows, source_state, table_state
 from trueup.sync.attachment import why_unusable
 from trueup.sync.feeds.debezium import starts_of
+from trueup.sync.joining import Joiner
 from trueup.sync.landing import last_landing
 from trueup.sync.routine import cursor_has_news
 from trueup.sync.session import Session
@@ -50,6 +51,28 @@ def slot_health(session: Session, name: str) -> SlotHealth | None:
     return SlotHealth(state.slot, held, room, problem)
 
 
+@dataclass(frozen=True)
+class WaitingHealth:
+    halves: int
+    oldest_seconds: float
+    problem: str | None
+
+
+def waiting_health(session: Session, layout: Layout) -> WaitingHealth:
+    declared, table = session.workspace.source(layout.source), session.workspace.declaration.tables[layout.name]
+    with closing(Joiner(session, layout)) as joiner:
+        (count, age), problem = joiner.waiting.measure(), None
+    if age > joiner.patience + table.allowed_lag(layout.capture).total_seconds():
+        problem = (
+            f"a half has waited {age:,.0f} s, past `within`. None times out until both inputs are read to their ends"
+        )
+    if declared.type == "join" and count > declared.max_waiting:
+        problem = (
+            f"{count:,} halves wait, which is past `max_waiting`. Check that both inputs flow, and their keys match"
+        )
+    return WaitingHealth(count, round(age, 1), problem)
+
+
 def lags(session: Session, name: str, layouts: list[Layout]) -> dict[str, float | None]:
     """The age, in seconds, of each table's oldest change that is not applied. None where it is not flowing."""
     flowing = {table: flow for table, flow in flows(session.ledger).items() if flow.flowing}
@@ -57,6 +80,9 @@ def lags(session: Session, name: str, layouts: list[Layout]) -> dict[str, float 
     for layout in layouts:
         if layout.name in flowing and not layout.streamed:
             found[layout.name] = _unstreamed_lag(session, layout)
+        elif layout.name in flowing and layout.join:
+            with closing(Joiner(session, layout)) as joiner:
+                found[layout.name] = joiner.lag()
         elif layout.name in flowing and not layout.uses_slot:
             found[layout.name] = _logged_lag(session, layout)
     streamed = {each.name: flowing[each.name] for each in layouts if each.uses_slot and each.name in flowing}

@@ -17,6 +17,8 @@ from trueup.sources.airbyte.origin import WRITER
 from trueup.sources.debezium import open_log
 from trueup.sources.debezium.envelope import Event, parse
 from trueup.sources.debezium.rows import RowDecoder, texts
+from trueup.sources.join.inputs import LOWEST
+from trueup.sources.join.waiting import Positions
 from trueup.sources.names import split_name
 from trueup.sources.postgres import moments
 from trueup.sources.postgres.copy import copy_rows
@@ -28,6 +30,7 @@ from trueup.store.ledger import Fact
 from trueup.store.states import CursorState, LogState, source_state, table_state
 from trueup.sync.difference import Compared
 from trueup.sync.feeds.debezium import starts_of
+from trueup.sync.joining import Joiner
 from trueup.sync.landing import last_landing
 from trueup.sync.session import Session
 
@@ -46,6 +49,10 @@ def watching(session: Session, layout: Layout) -> Iterator[Callable[[Compared], 
     if layout.uses_slot:
         with slot_copy(session, layout.source) as pending:
             yield partial(_excuse_streamed, session, pending)
+    elif layout.join:
+        with closing(Joiner(session, layout)) as joiner:
+            positions = joiner.positions()
+        yield partial(_excuse_unread, session, positions)
     else:
         yield partial(_excuse_logged, session, table_state(session.ledger, layout.name).log)
 
@@ -101,6 +108,17 @@ def _excuse_logged(session: Session, state: LogState, found: Compared) -> bool:
             if last_round or not found.comparison.mismatches():
                 return False
             time.sleep(0.25)
+
+
+def _excuse_unread(session: Session, positions: Positions, found: Compared) -> bool:
+    layout, connection = found.layout, session.source(found.layout.source).connection
+    assert layout.join
+    for half, at in zip(layout.join.halves, positions, strict=True):
+        fields = ", ".join(pg_name(half.fields[name]) for name in layout.key)
+        query = f"SELECT {fields} FROM {half.relation} WHERE {pg_name(half.cursor)} >= '{at.get('rows', LOWEST)}'::int8"
+        for keys in copy_rows(connection, query, layout.key):
+            found.comparison.excuse(convert(keys, layout.key_columns).fit_rows)
+    return False
 
 
 def _keys_of(events: list[Event], layout: Layout) -> pa.Table:

@@ -23,9 +23,10 @@ _DAYS_WITH_EXAMPLES = 30
 
 
 def check_source(session: Session, layout: Layout, days: Days, report: Report, *, repair: bool) -> None:
-    if layout.source_type != "postgres" and not session.workspace.source(layout.source).url:
+    if not session.workspace.has_postgres(layout.source):
         what = "its rollups" if layout.streamed else "its rollups and what Airbyte landed"
-        report.note = f"cannot reach the source, as {layout.source} has no `url`, so only {what} are compared"
+        why = "has a half that is not in the other's Postgres" if layout.join else "has no `url`"
+        report.note = f"cannot reach the source, as {layout.source} {why}, so only {what} are compared"
     if not days or not session.can_read(layout):
         return
     if layout.streamed:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from trueup.workspace.scalars import AnyCase, Columns, Cron, DayCount, Duration, Metric, Name
 from trueup.workspace.sections import MisplacedError, Section, suggestion
-from trueup.workspace.sources import Source
+from trueup.workspace.sources import Join, Source
 
 Capture = Literal["cdc", "cursor", "snapshot"]
 Partitioning = Literal["day", "month", "none"]
@@ -27,7 +27,7 @@ class ClickHouse(Section):
 
 class StateDatabase(Section):
     url: str | None = Field(None, repr=False)
-    """A Postgres database of Trueup's own, for the [locks](operations.md#locks) of sources that are not Postgres."""
+    """A database of Trueup's own, for joins and [locks](operations.md#locks). Joins default to a local one."""
 
 
 class Schedules(Section):
@@ -44,6 +44,22 @@ class Schedules(Section):
 class Alerts(Section):
     webhook: str | None = Field(None, repr=False)
     """Gets `{"text": ...}` when a check or a run fails, and hourly while a check stays failed."""
+
+
+class Archive(Section):
+    url: str | None = None
+    """`s3://bucket/prefix`, or a folder. By default `.trueup/archive`. Keys come from the usual `AWS_` variables."""
+    endpoint: str | None = None
+    """The address of an S3 server other than Amazon's."""
+    lambda_function: str | None = None
+    """The AWS Lambda function that [searches](logs.md#workers) run on. By default they run in this process."""
+
+
+class LogStream(Section):
+    time: str = "timestamp"
+    """The field with each line's time. Name a nested one with dots."""
+    message: str = "message"
+    """The field that a bare word is looked for in."""
 
 
 class Rollup(Section):
@@ -94,6 +110,8 @@ class Table(Section):
     """Columns outside the sort key that get a look-up table."""
     freshness: Duration | None = None
     """The lag at which the freshness check fails. By default `5m`, or `2h` for `snapshot` and Airbyte."""
+    archive: bool = False
+    """Write each day to the [archive](logs.md#expired-days) before its raw rows go. It needs `retention_days`."""
     rollups: dict[Name, Rollup] = {}
     """By the name of each one's view."""
 
@@ -105,22 +123,16 @@ class Table(Section):
     def allowed_lag(self, capture: Capture) -> timedelta:
         return self.freshness or timedelta(minutes=120 if capture == "snapshot" else 5)
 
-    @property
-    def fingerprint(self) -> str:
-        """Changes whenever `plan` has to look at the table again."""
-        stored = self.model_dump(mode="json", exclude={"freshness"}, exclude_defaults=True)
-        return hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()[:16]
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if bool(self.relation) == bool(self.extract):
-            raise MisplacedError("give either `from` (a table) or `extract` (a dbt model)")
         if self.extract and self.capture == "cdc":
             raise MisplacedError("an extract has no change stream. Use cursor or snapshot", "capture")
         if (self.captured_by == "cursor") != bool(self.cursor):
             raise MisplacedError("`capture: cursor` and `cursor: <column>` go together", "capture")
         if self.columns is not None and self.exclude:
             raise MisplacedError("give `columns` or `exclude`, not both", "exclude")
+        if self.archive and not self.retention_days:
+            raise MisplacedError("only days that expire are archived. Add `retention_days`", "archive")
         for key in ("retention_days", "source_retention_days", "rollups", "partition_by"):
             if not self.time and getattr(self, key) not in (None, {}, "none"):
                 raise MisplacedError(f"`{key}` needs each row's day. Add `time: <column>` to the table", key)
@@ -130,7 +142,7 @@ class Table(Section):
 class Declaration(Section):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
     """The format of this file."""
-    sources: dict[Name, Source] = Field(min_length=1)
+    sources: dict[Name, Source] = {}
     """Where rows come from, by name."""
     clickhouse: ClickHouse = ClickHouse()
     """Where they go."""
@@ -140,8 +152,31 @@ class Declaration(Section):
     """When Dagster does the batch work."""
     alerts: Alerts = Alerts()
     """Who hears of failures."""
+    archive: Archive = Archive()
+    """Where logs and expired days are kept."""
+    logs: dict[Name, LogStream] = {}
+    """[Log streams](logs.md), by name."""
     tables: dict[Name, Table] = {}
     """By the name of each one's view."""
+
+    def fingerprint(self, name: str) -> str:
+        """Changes whenever `plan` has to look at a table again."""
+        table, source = self.tables[name], self.sources[self.tables[name].source]
+        stored = table.model_dump(mode="json", exclude={"freshness"}, exclude_defaults=True)
+        stored |= {"join": source.fingerprint} if source.type == "join" else {}
+        return hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()[:16]
+
+    def _check_join(self, name: str, join: Join) -> None:
+        for side, half in (("left", join.left), ("right", join.right)):
+            if half.source and getattr(self.sources.get(half.source), "type", None) != "postgres":
+                raise MisplacedError(f"no postgres source is named {half.source!r}", "sources", name, side, "source")
+        tables = [each for each, table in self.tables.items() if table.source == name]
+        if tables[1:]:
+            raise MisplacedError(f"a join fills one table, and {name} fills {tables[0]}", "tables", tables[1], "source")
+        for each in tables:
+            if given := self.tables[each].model_fields_set & {"relation", "key", "columns", "exclude", "types"}:
+                key = min(given).replace("relation", "from")
+                raise MisplacedError(f"the join says what its rows are. Remove `{key}`", "tables", each, key)
 
     @property
     def sources_in_use(self) -> list[str]:
@@ -149,12 +184,21 @@ class Declaration(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if not self.sources and not self.logs:
+            raise MisplacedError("declare at least one source, or a stream under `logs`", "sources")
+        if shared := self.logs.keys() & self.tables.keys():
+            raise MisplacedError("a table has this name too. Rename one", "logs", min(shared))
+        for name, source in self.sources.items():
+            if source.type == "join":
+                self._check_join(name, source)
         taken: Counter[str] = Counter()
         for name, table in self.tables.items():
             if table.source not in self.sources:
                 hint = suggestion(table.source, list(self.sources))
                 raise MisplacedError(f"no source is named {table.source!r}. {hint}", "tables", name, "source")
             kind = self.sources[table.source].type
+            if kind != "join" and bool(table.relation) == bool(table.extract):
+                raise MisplacedError("give either `from` (a table) or `extract` (a dbt model)", "tables", name)
             if kind != "postgres" and (given := [k for k in ("extract", "capture", "cursor") if getattr(table, k)]):
                 message = f"only a postgres source takes `{given[0]}`, and {table.source} is {kind}. Remove it"
                 raise MisplacedError(message, "tables", name, given[0])

@@ -4,6 +4,7 @@ from trueup.errors import TrueupError
 from trueup.sources.debezium.files import FileLog
 from trueup.sources.debezium.log import Log
 from trueup.workspace.folder import Workspace
+from trueup.workspace.sources import Debezium
 
 
 def open_log(workspace: Workspace, source: str, ledger_id: str = "") -> Log:
@@ -11,6 +12,10 @@ def open_log(workspace: Workspace, source: str, ledger_id: str = "") -> Log:
     assert declared.type == "debezium"
     if declared.path:
         return FileLog(workspace.root / workspace.expand(declared.path, "sources", source, "path"))
+    return kafka_log(workspace, source, declared, ledger_id)
+
+
+def kafka_log(workspace: Workspace, source: str, declared: Debezium, ledger_id: str) -> Log:
     try:
         from trueup.sources.debezium.kafka import KafkaLog
     except ModuleNotFoundError:

@@ -43,39 +43,45 @@ _SETTINGS = {
 }
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 _LASTING = {
-    "password": "Correct the user and password in the source's URL.",
-    "does not exist": "Correct the database or user name in the source's URL.",
+    "password": "Correct the user and password in the {}'s URL.",
+    "does not exist": "Correct the database or user name in the {}'s URL.",
     "pg_hba.conf": "Allow this host and user in pg_hba.conf.",
     "permission denied": "Run `trueup doctor` for the grant that is missing.",
     "replication role": "Run `trueup doctor` for the grant that is missing.",
-    "certificate": "Check sslmode and sslrootcert in the source's URL.",
+    "certificate": "Check sslmode and sslrootcert in the {}'s URL.",
 }
 
 
+def opened(url: str, whose: str, **more: Any) -> psycopg.Connection[Any]:
+    """In autocommit. `whose` says in messages which URL is at fault."""
+    try:
+        options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+    except psycopg.Error:  # its message quotes the URL, password and all
+        options = {"host": "@"}
+    if "@" in options.get("host", "") or not str(options.get("port", 1)).replace(",", "").isdigit():
+        raise TrueupError(
+            f"The {whose}'s URL is not a Postgres URL. Write postgresql://user:password@host:port/database, "
+            "with special characters percent-encoded."
+        )
+    where = f"Postgres at {options.get('host', 'localhost')}:{options.get('port', 5432)}"
+    try:
+        return psycopg.connect(autocommit=True, **options | {"client_encoding": "UTF8"} | more)
+    except psycopg.Error as error:
+        said = str(error).splitlines()[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+        if mend := next((mend for cause, mend in _LASTING.items() if cause in said), None):
+            raise TrueupError(f"{where} refused the connection: {said}. {mend.format(whose)}") from None
+        raise TransientError(
+            f"Cannot reach {where}: {said}. Check that it runs, and the {whose}'s host and port."
+        ) from None
+
+
 class Connection:
-    def __init__(self, url: str, *, replication: bool = False) -> None:
-        try:
-            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-        except psycopg.Error:  # its message quotes the URL, password and all
-            options = {"host": "@"}
-        if "@" in options.get("host", "") or not str(options.get("port", 1)).replace(",", "").isdigit():
-            raise TrueupError(
-                "The source's URL is not a Postgres URL. Write postgresql://user:password@host:port/database, "
-                "with special characters percent-encoded."
-            )
-        self._where = f"Postgres at {options.get('host', 'localhost')}:{options.get('port', 5432)}"
-        options |= {"application_name": APPLICATION_NAME, "client_encoding": "UTF8"}
-        if replication:
-            options["replication"] = "database"
-        try:
-            self._connection = psycopg.connect(autocommit=True, cursor_factory=psycopg.ClientCursor, **options)
-        except psycopg.Error as error:
-            said = str(error).splitlines()[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
-            if mend := next((mend for cause, mend in _LASTING.items() if cause in said), None):
-                raise TrueupError(f"{self._where} refused the connection: {said}. {mend}") from None
-            raise TransientError(
-                f"Cannot reach {self._where}: {said}. Check that it runs, and the source's host and port."
-            ) from None
+    def __init__(self, url: str, *, replication: bool = False, whose: str = "source") -> None:
+        more = {"replication": "database"} if replication else {}
+        self._connection = opened(
+            url, whose, cursor_factory=psycopg.ClientCursor, application_name=APPLICATION_NAME, **more
+        )
+        self._where = f"Postgres at {self._connection.info.host}:{self._connection.info.port}"
         self.version = self._connection.info.server_version // 10_000
         self.rows(
             "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS s (name, value) "

@@ -49,13 +49,18 @@ def mark(connection: Connection) -> int:
         return lsn(connection.value("SELECT pg_logical_emit_message(true, 'trueup', '')::text"))
 
 
+def writers(connection: Connection, oids: list[int]) -> set[tuple[str, int | None]]:
+    """The open transactions that have written to these tables, each with its process."""
+    return set(connection.rows(_WRITERS, [oids]))
+
+
 def wait_out_writers(connection: Connection, relation: Relation, stop: threading.Event) -> None:
     """Wait for the transactions that have written to this table and are still open."""
     oids = [relation.oid, *(leaf.oid for leaf in relation.leaves)]
-    waiting = set(connection.rows(_WRITERS, [oids]))
+    waiting = writers(connection, oids)
 
     def ended() -> bool:
-        waiting.intersection_update(connection.rows(_WRITERS, [oids]))
+        waiting.intersection_update(writers(connection, oids))
         return not waiting
 
     pids = ", ".join(str(pid or "prepared") for _, pid in waiting)

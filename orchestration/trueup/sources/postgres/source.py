@@ -53,7 +53,7 @@ class PostgresSource:
         return safety.why_not_streamable(relation, layout.key, self.connection.version) if layout.uses_slot else None
 
     def relation(self, layout: Layout) -> Relation:
-        if layout.extract:
+        if layout.is_query:
             found: Relation | None = catalog.describe_query(self.connection, layout.relation)
         else:
             found = catalog.describe(self.connection, [layout.relation]).get(layout.relation)

@@ -41,6 +41,10 @@ class Feed:
         time.sleep(0.01 if self.aimed else PATIENCE)
         return False
 
+    def assist(self) -> float:
+        """Help while another process follows the source. Return how many seconds to rest."""
+        return 1
+
     def restart(self) -> None:
         """A table has joined, and needs the stream from further back."""
 

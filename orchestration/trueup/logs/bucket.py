@@ -1,0 +1,133 @@
+"""One stream's prefix in a bucket or a folder."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from obstore import exceptions
+from obstore.store import LocalStore, S3Store
+
+from trueup.errors import TransientError, TrueupError
+
+
+class VanishedError(TransientError):
+    """An object was swept away. A newer manifest says where its rows are."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: str
+    size: int
+    modified: float
+    tag: str
+
+
+class Bucket:
+    def __init__(self, url: str, endpoint: str = "", keys: Mapping[str, str] | None = None) -> None:
+        """Without `keys`, S3's come from the environment or the machine's role."""
+        self.url, self.endpoint, self.keys = url, endpoint, dict(keys or {})
+        self.folder = None if url.startswith("s3://") else Path(url)
+        self.bytes_read = 0
+        with self._explained():
+            self._store = LocalStore(self.folder, mkdir=True) if self.folder else self._s3()
+
+    def _s3(self) -> S3Store:
+        bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
+        config: Any = self.keys | ({"endpoint": self.endpoint} if self.endpoint else {})
+        return S3Store(
+            bucket,
+            prefix=prefix,
+            config=config,
+            client_options={"allow_http": self.endpoint.startswith("http://"), "timeout": timedelta(minutes=5)},
+            retry_config={"max_retries": 4, "retry_timeout": timedelta(seconds=30)},
+        )
+
+    def counting(self) -> "Bucket":
+        """The same bucket, with a count of bytes that one thread has to itself."""
+        twin = copy(self)
+        twin.bytes_read = 0
+        return twin
+
+    @contextmanager
+    def _explained(self, path: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, exceptions.BaseError) as error:
+            said = str(error).partition("\n\nDebug source")[0]
+            if code := re.search(r"<Code>(InvalidAccessKeyId|SignatureDoesNotMatch|AccessDenied|NoSuchBucket)<", said):
+                mend = "Check archive.url, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+                raise TrueupError(f"S3 refused {self.url}: {code[1]}. {mend}") from None
+            if isinstance(error, FileNotFoundError) and path:
+                raise VanishedError(f"{self.url}/{path} is gone.") from None
+            raise TransientError(f"Cannot use the archive at {self.url}: {said.partition('<')[0][:300]}") from None
+
+    def listed(self, folder: str) -> list[Stored]:
+        with self._explained():
+            found = self._store.list(folder).collect()
+        stored = (Stored(o["path"], o["size"], o["last_modified"].timestamp(), o["e_tag"] or "") for o in found)
+        return sorted(stored, key=lambda each: each.path)
+
+    def read(self, path: str, start: int, end: int) -> memoryview:
+        self.bytes_read += end - start
+        with self._explained(path):
+            return memoryview(self._store.get_range(path, start=start, end=end) if end > start else b"")
+
+    def open(self, path: str, size: int) -> "RangedFile":
+        return RangedFile(self, path, size)
+
+    def put(self, path: str, data: Any) -> None:
+        """The object appears whole, or not at all."""
+        with self._explained():
+            self._store.put(path, bytes(data))
+        self._sync(path)
+
+    def create(self, path: str, data: Any) -> bool:
+        """False if another writer got there first."""
+        with self._explained():
+            try:
+                self._store.put(path, bytes(data), mode="create")
+            except exceptions.AlreadyExistsError:
+                return False
+        self._sync(path)
+        return True
+
+    def _sync(self, path: str) -> None:
+        for each in (self.folder / path, (self.folder / path).parent) if self.folder else ():
+            with suppress(FileNotFoundError):  # a compactor has it already
+                descriptor = os.open(each, os.O_RDONLY)
+                os.fsync(descriptor)
+                os.close(descriptor)
+
+    def delete(self, path: str) -> None:
+        with suppress(VanishedError), self._explained(path):
+            self._store.delete(path)
+
+
+class RangedFile(io.RawIOBase):
+    """Fetches only the bytes that are read."""
+
+    def __init__(self, bucket: Bucket, path: str, size: int) -> None:
+        self._bucket, self._path, self._size, self._at = bucket, path, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._bucket.read(self._path, self._at, max(min(self._at + len(buffer), self._size), self._at))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)

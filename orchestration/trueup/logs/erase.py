@@ -1,0 +1,62 @@
+"""Removes the rows that hold a value from a stream, and every older copy of them."""
+
+from contextlib import suppress
+from functools import reduce
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trueup.logs import files
+from trueup.logs.bucket import VanishedError
+from trueup.logs.columns import columns_of, text_of
+from trueup.logs.compact import compact
+from trueup.logs.ingest import REJECTED
+from trueup.logs.revision import Revision, sweep
+from trueup.logs.stream import Stream
+
+
+def erase(stream: Stream, fields: list[str], text: str) -> dict[str, int]:
+    """Rows in which one of these fields is exactly this text. Return how many went, by where they were."""
+    compact(stream)
+    removed = 0
+    while True:
+        with suppress(VanishedError):
+            revision = Revision(stream)
+            if not (count := _without(revision, fields, text)):
+                break
+            removed += count if revision.publish() else 0
+    sweep(stream, grace_seconds=0)
+    return {"the archive": removed, "lines that were set aside": _from_rejected(stream, text)}
+
+
+def _without(revision: Revision, fields: list[str], text: str) -> int:
+    def matching(rows: pa.Table) -> pa.Array:
+        return reduce(pc.or_, (pc.equal(text_of(rows, field), text).fill_null(False) for field in fields))
+
+    bucket, count = revision.stream.bucket, 0
+    for file in [file for file in revision.files.values() if file.fields.keys() & set(fields)]:
+        reader = files.opened(bucket, file)
+        if found := matching(reader.read(columns_of(reader.schema_arrow, fields))).true_count:
+            rows, count = files.whole(bucket, file), count + found
+            revision.remove(file)
+            if len(kept := rows.filter(pc.invert(matching(rows)))):
+                (revision.add if file.index else revision.add_loose)(kept)
+            revision.pack_indexes()
+    return count
+
+
+def _from_rejected(stream: Stream, text: str) -> int:
+    """They have no fields, so one goes if the text is anywhere in it. A damaged file cannot be searched, and goes."""
+    bucket, removed = stream.bucket, 0
+    for stored in bucket.listed(REJECTED):
+        lines = (
+            [] if stored.path.endswith(".whole") else bytes(bucket.read(stored.path, 0, stored.size)).splitlines(True)
+        )
+        kept = [line for line in lines if text not in orjson.loads(line)["text"]]
+        removed += len(lines) - len(kept)
+        if not kept:
+            bucket.delete(stored.path)
+        elif kept != lines:
+            bucket.put(stored.path, b"".join(kept))
+    return removed

@@ -1,0 +1,109 @@
+"""A stream's data files: what is known of each without opening it, and how one is written and opened."""
+
+import hashlib
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from trueup.logs.bucket import Bucket, Stored
+from trueup.logs.columns import ID, TIME, Kind, kinds_of, merged
+from trueup.logs.inputs import Piece, pieces
+from trueup.logs.stream import Sizes
+
+FRESH, LANDING = "fresh", "landing"
+SEED_BITS = 52
+"""Ids stay exact in JavaScript, which is where `search_after` often comes from."""
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: str
+    size: int
+    first: int = -(2**62)
+    last: int = 2**62
+    """Its earliest and latest time. Nothing is known of a file that a shipper dropped."""
+    footer: int = 0
+    rows: int = 0
+    decoded: int = 0
+    fields: dict[str, Kind] = field(default_factory=dict)
+    index: str = ""
+    """Empty until it is compacted."""
+    shards: list[int] = field(default_factory=list)
+    """Where each shard of its part of the index begins, and where the last ends."""
+    cubed: list[str] = field(default_factory=list)
+    tag: str = ""
+
+    @property
+    def identity(self) -> str:
+        """A shipper may use a name twice."""
+        return f"{self.path} {self.tag}"
+
+
+def waiting(stored: Stored) -> DataFile:
+    if stored.path.startswith(LANDING):
+        return DataFile(stored.path, stored.size, tag=stored.tag)
+    first, last, footer, _ = stored.path.removeprefix(f"{FRESH}/").split("_")
+    return DataFile(stored.path, stored.size, int(first), int(last), int(footer))
+
+
+def encoded(rows: pa.Table, sizes: Sizes) -> tuple[DataFile, pa.Buffer]:
+    """The file has no path yet."""
+    sink, sample = pa.BufferOutputStream(), rows[:1000]
+    flat = [c.name for c in rows.schema if pa.types.is_primitive(c.type) or c.type == pa.string()]
+    repeating = [name for name in flat if name not in (TIME, ID) and 4 * len(sample[name].unique()) <= len(sample)]
+    parquet.write_table(
+        rows,
+        sink,
+        row_group_size=sizes.group_rows,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=repeating,
+        column_encoding={TIME: "DELTA_BINARY_PACKED", ID: "DELTA_BINARY_PACKED"},
+        write_statistics=[TIME],
+    )
+    data, times = sink.getvalue(), pc.min_max(rows[TIME]).as_py()
+    footer = int.from_bytes(data[-8:-4].to_pybytes(), "little") + 8
+    return DataFile(
+        "", data.size, times["min"], times["max"], footer, len(rows), rows.nbytes, kinds_of(rows.schema)
+    ), data
+
+
+def put(bucket: Bucket, path: str, rows: pa.Table, sizes: Sizes) -> DataFile:
+    file, data = encoded(rows, sizes)
+    bucket.put(path, data)
+    return replace(file, path=path)
+
+
+def opened(bucket: Bucket, file: DataFile) -> parquet.ParquetFile:
+    metadata = parquet.read_metadata(pa.BufferReader(bucket.read(file.path, file.size - file.footer, file.size)))
+    return parquet.ParquetFile(bucket.open(file.path, file.size), metadata=metadata, arrow_extensions_enabled=True)
+
+
+def whole(bucket: Bucket, file: DataFile) -> pa.Table:
+    data = pa.BufferReader(bucket.read(file.path, 0, file.size))
+    return parquet.ParquetFile(data, arrow_extensions_enabled=True).read()
+
+
+def landed(bucket: Bucket, file: DataFile, time: str) -> Iterator[Piece]:
+    """Its lines get the same ids whoever reads it."""
+    seed = int.from_bytes(hashlib.sha256(file.identity.encode()).digest()) % 2**SEED_BITS
+    return pieces(io.BufferedReader(bucket.open(file.path, file.size), 1 << 20), time, seed)
+
+
+class Gatherer:
+    """Collects pieces until they are worth a file."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._held = size, list[pa.Table]()
+
+    def add(self, rows: pa.Table) -> Iterable[pa.Table]:
+        self._held += [rows] if len(rows) else []
+        return self.rest() if sum(each.nbytes for each in self._held) >= self._size else ()
+
+    def rest(self) -> Iterable[pa.Table]:
+        held, self._held = self._held, []
+        return [merged(held)] if held else []

@@ -1,0 +1,71 @@
+"""Writing: a write is done when its file is stored. Nothing is sorted or indexed."""
+
+import io
+import secrets
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import orjson
+import pyarrow as pa
+
+from trueup.errors import TrueupError
+from trueup.failpoints import failpoint
+from trueup.logs.files import FRESH, SEED_BITS, Gatherer, encoded
+from trueup.logs.inputs import BadLine, UnreadableError, pieces
+from trueup.logs.stream import Stream
+
+REJECTED = "rejected"
+
+
+@dataclass
+class Ingested:
+    lines: int = 0
+    set_aside: int = 0
+    first_problem: str | None = None
+
+
+def set_aside(stream: Stream, path: str, origin: str, bad: list[BadLine]) -> None:
+    notes = (
+        {"from": origin, "line": b.number, "reason": b.reason, "text": b.text.decode(errors="backslashreplace")}
+        for b in bad
+    )
+    stream.bucket.put(f"{REJECTED}/{path}.jsonl", b"".join(orjson.dumps(note) + b"\n" for note in notes))
+
+
+def ingest(stream: Stream, file: io.BufferedReader, origin: str) -> Ingested:
+    if stream.is_table:
+        raise TrueupError(f"{stream.name} is a table, and only its expired days are written here.")
+    done, seed, gatherer = Ingested(), secrets.randbits(SEED_BITS), Gatherer(stream.sizes.file_bytes // 2)
+
+    def store(rows: pa.Table) -> None:
+        written, data = encoded(rows, stream.sizes)
+        name = f"{written.first}_{written.last}_{written.footer}_{secrets.token_hex(8)}"
+        stream.bucket.put(f"{FRESH}/{name}.parquet", data)
+        done.lines += len(rows)
+        failpoint("ingested_file")
+
+    with ThreadPoolExecutor(1) as thread:  # the next piece is parsed while this one is compressed
+        storing: Future[None] | None = None
+        try:
+            for piece in pieces(file, stream.time, seed):
+                if piece.bad:
+                    set_aside(stream, f"{seed:x}-{piece.bad[0].number}", origin, piece.bad)
+                    done.set_aside += len(piece.bad)
+                    done.first_problem = (
+                        done.first_problem or f"{origin}, line {piece.bad[0].number}: {piece.bad[0].reason}"
+                    )
+                for rows in [*gatherer.add(piece.rows), *(() if file.seekable() else gatherer.rest())]:
+                    if storing:
+                        storing.result()
+                    storing = thread.submit(store, rows)
+        except UnreadableError as error:
+            problem: UnreadableError | None = error
+        else:
+            problem = None
+        if storing:
+            storing.result()
+    for rows in gatherer.rest():
+        store(rows)
+    if problem:
+        raise TrueupError(f"{origin}: {problem}. Its first {done.lines + done.set_aside:,} lines were taken.")
+    return done

@@ -1,0 +1,164 @@
+"""JSON lines as columns. Python is the judge of each line. Arrow reads the lines that fit what Python has seen."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import json as arrow_json
+
+from trueup.logs.columns import JSON, schema_of
+from trueup.workspace.scalars import RESERVED_PREFIX
+
+MOST_FIELDS = 1000
+_DEEPEST = 32
+_SAMPLE_BYTES = 1 << 16
+_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), list: JSON}
+
+
+@dataclass(frozen=True)
+class Parsed:
+    rows: pa.Table
+    lines: NDArray[np.int64]
+    """Each row's line, from 0."""
+    bad: dict[int, str]
+    """Why, by line."""
+
+
+class LineParser:
+    def __init__(self) -> None:
+        self._shape: dict[str, Any] = {}
+        """Python's types of the values seen so far, nested as the objects were."""
+
+    def parse(self, text: bytes) -> Parsed:
+        """`text` is whole lines, each with its newline."""
+        if not self._shape:
+            self._one_by_one(text[: text.rfind(b"\n", 0, _SAMPLE_BYTES) + 1])
+        return self._in_bulk(text) or self._one_by_one(text)
+
+    def _in_bulk(self, text: bytes) -> Parsed | None:
+        options = arrow_json.ParseOptions(pa.schema(_struct(self._shape)), unexpected_field_behavior="error")
+        try:
+            rows = flattened(arrow_json.read_json(pa.BufferReader(text), parse_options=options))
+            rows.validate(full=True)
+        except pa.ArrowException:
+            return None
+        names = rows.column_names
+        if len(rows) != text.count(b"\n") or not 0 < len(set(names)) == len(names) <= MOST_FIELDS:
+            return None
+        for column in rows.columns:  # a large integer may have been rounded, or would be spelled as a float
+            if column.type == pa.float64():
+                large = pc.and_(pc.greater_equal(pc.abs(column), 1e10), pc.equal(column, pc.trunc(column)))
+                if pc.any(pc.or_(large, pc.is_nan(column))).as_py():
+                    return None
+        return Parsed(rows.select([n for n in names if rows[n].null_count < len(rows)]), np.arange(len(rows)), {})
+
+    def _one_by_one(self, text: bytes) -> Parsed:
+        values: dict[tuple[str, type], tuple[list[int], list[Any]]] = {}
+        kept, bad, shape = list[int](), {}, dict[str, Any]()
+        for number, line in enumerate(text.split(b"\n")):
+            if not line.strip():
+                continue
+            try:
+                document, fields = _fields(line)
+                if len(values) + len(fields) > MOST_FIELDS and len(values.keys() | fields.keys()) > MOST_FIELDS:
+                    raise ValueError(f"it and the lines near it have more than {MOST_FIELDS:,} fields")
+            except ValueError as error:
+                bad[number] = str(error)
+                continue
+            if not fields.keys() <= values.keys():
+                _learn(shape, document)
+            for variant, value in fields.items():
+                rows, seen = values.get(variant) or values.setdefault(variant, ([], []))
+                rows.append(len(kept))
+                seen.append(value)
+            kept.append(number)
+        self._shape = shape
+        arrays = [_spread(rows, seen, _TYPES[type_], len(kept)) for (_, type_), (rows, seen) in values.items()]
+        table = pa.table(arrays, schema=schema_of((field, _TYPES[type_]) for field, type_ in values))
+        return Parsed(table, np.array(kept, np.int64), bad)
+
+
+def flattened(rows: pa.Table) -> pa.Table:
+    while any(map(pa.types.is_struct, rows.schema.types)):
+        rows = rows.flatten()
+    return rows
+
+
+def _fields(line: bytes) -> tuple[dict[str, Any], dict[tuple[str, type], Any]]:
+    try:
+        document = orjson.loads(line)
+    except orjson.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON in UTF-8, with one object on each line ({error.msg})") from None
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    leaves = list(_leaves(document, "", 0))
+    if any(type(value) is float and abs(value) >= 2**63 for _, value in leaves):  # orjson rounds a longer integer
+        leaves = list(_leaves(json.loads(line), "", 0))
+    if len(dict(leaves)) < len(leaves):
+        raise ValueError("it has a field both nested and with dots in its name")
+    fields: dict[tuple[str, type], Any] = {}
+    for name, value in leaves:
+        if name.startswith(RESERVED_PREFIX):
+            raise ValueError(f"names that start with {RESERVED_PREFIX} are Trueup's own")
+        if type(value) is list:
+            fields[name, list] = orjson.dumps(value).decode() if _is_plain(value) else _exact(line, name)
+        elif type(value) is int and not -(2**63) <= value < 2**63:
+            fields[name, str] = str(value)
+        else:
+            fields[name, type(value)] = value
+    return document, fields
+
+
+def _is_plain(values: list[Any]) -> bool:
+    return all(type(each) in (str, bool) or (type(each) in (int, float) and abs(each) < 2**63) for each in values)
+
+
+def _exact(line: bytes, name: str) -> str:
+    try:
+        return json.dumps(dict(_leaves(json.loads(line), "", 0))[name], ensure_ascii=False, separators=(",", ":"))
+    except RecursionError:
+        raise ValueError("an array in it is nested too deeply") from None
+
+
+def _leaves(document: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if depth >= _DEEPEST:
+        raise ValueError(f"its objects are nested deeper than {_DEEPEST} levels")
+    for name, value in document.items():
+        if type(value) is dict:
+            yield from _leaves(value, f"{prefix}{name}.", depth + 1)
+        elif value is not None:
+            yield prefix + name, value
+
+
+def _learn(shape: dict[str, Any], document: dict[str, Any]) -> None:
+    for name, value in document.items():
+        known = shape.get(name)
+        if type(value) is dict:
+            shape[name] = known if isinstance(known, dict) else {}
+            _learn(shape[name], value)
+        elif (value is not None or known is None) and not (known is float and type(value) is int):
+            shape[name] = type(value)
+
+
+def _struct(shape: dict[str, Any]) -> list[pa.Field]:
+    """An array's field is given a type that no array has, so its lines are left to Python."""
+    return [
+        pa.field(
+            name,
+            pa.struct(_struct(each)) if isinstance(each, dict) else _TYPES[each if each in (int, float, bool) else str],
+        )
+        for name, each in shape.items()
+    ]
+
+
+def _spread(rows: list[int], values: list[Any], type_: pa.DataType, length: int) -> pa.Array:
+    places = np.full(length, -1)
+    places[rows] = np.arange(len(rows))
+    spread = pa.array(values, pa.string() if type_ == JSON else type_).take(pa.array(places, mask=places < 0))
+    return pa.ExtensionArray.from_storage(JSON, spread) if type_ == JSON else spread

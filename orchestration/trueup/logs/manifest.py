@@ -1,0 +1,98 @@
+"""The manifest: a Parquet list of a stream's files. Creating the next one is the only step that changes a stream."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+
+import orjson
+import pyarrow as pa
+from pyarrow import parquet
+
+from trueup.errors import TrueupError
+from trueup.failpoints import failpoint
+from trueup.logs.bucket import Bucket, Stored
+from trueup.logs.files import FRESH, LANDING, DataFile, waiting
+
+FORMAT = 1
+FOLDER = "manifests"
+_COLUMNS = {
+    "path": pa.string(), "size": pa.int64(), "first": pa.int64(), "last": pa.int64(), "footer": pa.int64(),
+    "rows": pa.int64(), "decoded": pa.int64(), "fields": pa.map_(pa.string(), pa.string()), "index": pa.string(),
+    "shards": pa.list_(pa.int64()), "cubed": pa.list_(pa.string()),
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Manifest:
+    stored: Stored | None = None
+    files: list[DataFile] = field(default_factory=list)
+    consumed: frozenset[str] = frozenset()
+    """Fresh and landed files whose rows are in `files`, for as long as they may still be listed."""
+
+    @property
+    def version(self) -> int:
+        return version_of(self.stored.path) if self.stored else 0
+
+    def cubes(self, bucket: Bucket) -> dict[str, bytes]:
+        """They are most of its bytes, and only counts need them."""
+        if not self.stored:
+            return {}
+        found = parquet.ParquetFile(bucket.open(self.stored.path, self.stored.size)).read(["cube"])["cube"].to_pylist()
+        return {file.path: cube for file, cube in zip(self.files, found, strict=True)}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Every row of the stream, each in exactly one file."""
+
+    manifest: Manifest
+    listed: list[Stored]
+
+    @property
+    def waiting(self) -> list[DataFile]:
+        return [file for file in map(waiting, self.listed) if file.identity not in self.manifest.consumed]
+
+    @property
+    def files(self) -> list[DataFile]:
+        return self.manifest.files + self.waiting
+
+
+def version_of(path: str) -> int:
+    """Of a manifest, or of the manifest that a file was written for."""
+    return int(path.partition("/")[2][:12])
+
+
+def snapshot(bucket: Bucket, known: Manifest | None = None) -> Snapshot:
+    """The list comes first: a file leaves it only after a manifest has its rows, and that one or a later is read."""
+    landed = [each for each in bucket.listed(LANDING) if not _is_unfinished(each.path)]
+    listed, latest = bucket.listed(FRESH) + landed, bucket.listed(FOLDER)[-1:]
+    if not latest:
+        return Snapshot(Manifest(), listed)
+    return Snapshot(known if known and known.stored == latest[0] else read(bucket, latest[0]), listed)
+
+
+def _is_unfinished(path: str) -> bool:
+    return path.rpartition("/")[2].startswith((".", "_")) or path.endswith((".tmp", ".part"))
+
+
+def read(bucket: Bucket, stored: Stored) -> Manifest:
+    file = parquet.ParquetFile(bucket.open(stored.path, stored.size))
+    about = orjson.loads(file.schema_arrow.metadata[b"trueup"])
+    if about["format"] > FORMAT:
+        raise TrueupError(f"A newer Trueup wrote the archive at {bucket.url}. Upgrade Trueup.")
+    rows = file.read(list(_COLUMNS)).to_pylist(maps_as_pydicts="strict")
+    return Manifest(stored, [DataFile(**row) for row in rows], frozenset(about["consumed"]))
+
+
+def publish(
+    bucket: Bucket, version: int, files: list[DataFile], cubes: Mapping[str, bytes], consumed: set[str]
+) -> bool:
+    """False if another process has published this version. Then what was written for it is swept away."""
+    about = {"trueup": orjson.dumps({"format": FORMAT, "consumed": sorted(consumed)})}
+    rows = [asdict(file) | {"cube": cubes.get(file.path)} for file in files]
+    sink = pa.BufferOutputStream()
+    table = pa.Table.from_pylist(rows, pa.schema(_COLUMNS | {"cube": pa.binary()}, about))
+    parquet.write_table(table, sink, compression="zstd")
+    failpoint("before_manifest")
+    created = bucket.create(f"{FOLDER}/{version:012}.parquet", sink.getvalue())
+    failpoint("after_manifest")
+    return created

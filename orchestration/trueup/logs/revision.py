@@ -1,0 +1,103 @@
+"""The next manifest in the making, and the sweeping of what older ones left."""
+
+import math
+import secrets
+import time
+from dataclasses import replace
+from itertools import accumulate
+
+import pyarrow as pa
+
+from trueup.failpoints import failpoint
+from trueup.logs import cube, files, index, manifest
+from trueup.logs.columns import ID, TIME
+from trueup.logs.files import DataFile
+from trueup.logs.manifest import version_of
+from trueup.logs.stream import Stream
+
+
+class Revision:
+    """Nothing that it writes is seen before `publish`."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream, self._bucket = stream, stream.bucket
+        self.base = manifest.snapshot(stream.bucket)
+        self.files = {file.path: file for file in self.base.manifest.files}
+        self._consumed = {files.waiting(each).identity for each in self.base.listed} & self.base.manifest.consumed
+        self._cubes: dict[str, bytes] = {}
+        self._shards: dict[str, list[bytes]] = {}
+        self._touched: set[int] = set()
+
+    def _path(self, folder: str, extension: str) -> str:
+        return f"{folder}/{self.base.manifest.version + 1:012}-{secrets.token_hex(6)}.{extension}"
+
+    def compacted(self, period: int) -> list[DataFile]:
+        own = (f for f in self.files.values() if f.shards and f.first // self.stream.period == period)
+        return sorted(own, key=lambda file: file.first)
+
+    def remove(self, file: DataFile) -> None:
+        if not self.files.pop(file.path, None):
+            self._consumed.add(file.identity)
+        elif file.shards:
+            self._touched.add(file.first // self.stream.period)
+
+    def add_loose(self, rows: pa.Table) -> None:
+        file = files.put(self._bucket, self._path("data", "parquet"), rows, self.stream.sizes)
+        self.files[file.path] = file
+
+    def add(self, rows: pa.Table) -> list[DataFile]:
+        """Rows of one period, as files of equal size under the cap, sorted and indexed."""
+        sizes, added = self.stream.sizes, []
+        rows = rows.sort_by([(TIME, "ascending"), (ID, "ascending")])
+        rows = rows.select([c.name for c in rows.schema if self.stream.is_table or rows[c.name].null_count < len(rows)])
+        length = math.ceil(len(rows) / max(math.ceil(rows.nbytes / sizes.file_bytes), 1))
+        for part in (rows[start : start + length] for start in range(0, len(rows), length or 1)):
+            file = files.put(self._bucket, self._path("data", "parquet"), part, sizes)
+            fields = file.fields | {self.stream.time: "other"}  # the tokens of times would double the index
+            shards = index.built(part, [field for field, kind in fields.items() if kind == "text"], sizes)
+            cubed, self._cubes[file.path] = cube.built(part, fields)
+            added.append(replace(file, fields=fields, cubed=cubed, shards=[0, *accumulate(map(len, shards))]))
+            self.files[file.path], self._shards[file.path] = added[-1], shards
+            self._touched.add(file.first // self.stream.period)
+            failpoint("compacted_file")
+        return added
+
+    def pack_indexes(self) -> None:
+        """Each period's index is one object. The parts of files that stay are copied."""
+        for period in self._touched:
+            path, packed = self._path("index", "tantivy"), bytearray()
+            for file in self.compacted(period):
+                moved = [each - file.shards[0] + len(packed) for each in file.shards]
+                own = self._shards.pop(file.path, None)
+                packed += b"".join(own) if own else self._bucket.read(file.index, file.shards[0], file.shards[-1])
+                self.files[file.path] = replace(file, index=path, shards=moved)
+            if packed:
+                self._bucket.put(path, packed)
+        self._touched.clear()
+
+    def publish(self) -> bool:
+        self.pack_indexes()
+        cubes, version = self.base.manifest.cubes(self._bucket) | self._cubes, self.base.manifest.version + 1
+        created = manifest.publish(self._bucket, version, list(self.files.values()), cubes, self._consumed)
+        # A process that stalled can create a version that was swept long ago. Its caller then does the work again.
+        return created and version_of(self._bucket.listed(manifest.FOLDER)[-1].path) == version
+
+
+def sweep(stream: Stream, grace_seconds: float) -> None:
+    """Delete what a search that began within the grace cannot need.
+
+    A file that was written for a version that exists, and is not in it, can never be published.
+    """
+    bucket, manifests = stream.bucket, stream.bucket.listed(manifest.FOLDER)
+    settled = [each for each in manifests if not grace_seconds or each.modified <= time.time() - grace_seconds]
+    if not settled:
+        return
+    oldest = manifest.read(bucket, settled[-1])
+    needed = {path for file in oldest.files for path in (file.path, file.index)}
+    waiting = bucket.listed(files.FRESH) + bucket.listed(files.LANDING)
+    doomed = [each for each in waiting if files.waiting(each).identity in oldest.consumed]
+    written = bucket.listed("data") + bucket.listed("index")
+    doomed += [each for each in written if version_of(each.path) <= oldest.version and each.path not in needed]
+    for each in doomed + [each for each in manifests if version_of(each.path) < oldest.version]:
+        bucket.delete(each.path)
+        failpoint("swept_file")

@@ -1,0 +1,77 @@
+"""A declared log stream or archived table, and where it is kept."""
+
+from dataclasses import dataclass
+
+from trueup.days import DAY_MICROS
+from trueup.errors import TrueupError
+from trueup.logs.bucket import Bucket
+from trueup.schema.layout import Layout
+from trueup.schema.record import current_record
+from trueup.schema.slugs import slug
+from trueup.workspace.folder import Workspace
+from trueup.workspace.sections import suggestion
+
+MINUTE = 60_000_000
+_KEYS = {
+    "access_key_id": "AWS_ACCESS_KEY_ID",
+    "secret_access_key": "AWS_SECRET_ACCESS_KEY",
+    "session_token": "AWS_SESSION_TOKEN",
+    "region": "AWS_REGION",
+}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Bytes are those of rows in memory."""
+
+    group_rows: int = 8192
+    file_bytes: int = 128 << 20
+    round_bytes: int = 256 << 20
+    """How much one round of the compactor takes in."""
+    shard_terms: int = 32_768
+    grace_seconds: float = 600
+    """How long replaced files stay, for searches that are under way."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    name: str
+    bucket: Bucket
+    time: str
+    searched: tuple[str, ...]
+    """The fields that a bare word is looked for in."""
+    is_table: bool = False
+    sizes: Sizes = Sizes()
+
+    @property
+    def period(self) -> int:
+        """No compacted file spans two, and each has one index."""
+        return DAY_MICROS if self.is_table else 60 * MINUTE
+
+
+def stream_of(workspace: Workspace, name: str) -> Stream:
+    declaration = workspace.declaration
+    if declared := declaration.logs.get(name):
+        return Stream(name, _bucket(workspace, f"logs/{slug(name)}"), declared.time, (declared.message,))
+    archived = [table for table, each in declaration.tables.items() if each.archive]
+    if name not in archived:
+        hint = suggestion(name, [*declaration.logs, *archived])
+        raise TrueupError(f"trueup.yaml has no log stream or archived table {name!r}. {hint}")
+    return table_stream(workspace, current_record(workspace).tables[name])
+
+
+def table_stream(workspace: Workspace, layout: Layout) -> Stream:
+    texts = tuple(column.name for column in layout.columns if column.kind in ("text", "uuid"))
+    return Stream(layout.name, _bucket(workspace, f"tables/{slug(layout.name)}"), layout.time or "", texts, True)
+
+
+def _bucket(workspace: Workspace, prefix: str) -> Bucket:
+    declared = workspace.declaration.archive
+    url = workspace.expand(declared.url or "", "archive", "url").removeprefix("file://").rstrip("/")
+    if not url.startswith("s3://"):
+        if "://" in url:
+            raise workspace.file.error(("archive", "url"), "write s3://bucket/prefix, or a folder's path")
+        return Bucket(str((workspace.root / url if url else workspace.state / "archive") / prefix))
+    endpoint = workspace.expand(declared.endpoint or "${AWS_ENDPOINT_URL:-}", "archive", "endpoint")
+    keys = {key: value for key, variable in _KEYS.items() if (value := workspace.variable(variable))}
+    return Bucket(f"{url}/{prefix}", endpoint, keys)

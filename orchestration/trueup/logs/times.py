@@ -1,0 +1,111 @@
+"""Times as Unix microseconds: those of lines, and those that people type."""
+
+import re
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trueup.days import DAY_MICROS
+from trueup.errors import TrueupError
+from trueup.logs.columns import columns_of
+from trueup.logs.stream import MINUTE
+from trueup.workspace.scalars import duration
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICRO = timedelta(microseconds=1)
+_SECONDS = (100_000_000, 7_258_118_400)  # 1973 to 2200: within these, a number's size tells its unit
+_CALENDAR = ("minute", "hour", "day", "week", "month", "quarter", "year")
+
+
+def micros(moment: datetime) -> int:
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICRO
+
+
+def moment(at: int) -> datetime:
+    return _EPOCH + at * _MICRO
+
+
+def times_of(rows: pa.Table, field: str, length: int) -> pa.Array:
+    """NULL where a row has no usable time."""
+    found = [_times(rows[name].combine_chunks()) for name in columns_of(rows.schema, [field])]
+    return pc.coalesce(*found, pa.nulls(length, pa.int64()))
+
+
+def _times(values: pa.Array) -> pa.Array:
+    if pa.types.is_temporal(values.type) and not pa.types.is_time(values.type):
+        return values.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        return _from_numbers(values.fill_null(0).to_numpy())
+    if values.type != pa.string():
+        return pa.nulls(len(values), pa.int64())
+    for zone in ("UTC", None):
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.timestamp("us", zone)).cast(pa.int64())
+    return pa.array([_from_text(text or "") for text in values.to_pylist()], pa.int64())
+
+
+def _from_numbers(numbers: np.ndarray) -> pa.Array:
+    found = np.zeros(len(numbers), np.int64)
+    for per_second in (1, 10**3, 10**6, 10**9):
+        fits = (numbers >= _SECONDS[0] * per_second) & (numbers < _SECONDS[1] * per_second)
+        chosen = numbers[fits].astype(np.float64 if numbers.dtype.kind == "f" else np.int64)
+        found[fits] = chosen // 1000 if per_second > 10**6 else np.round(chosen * (10**6 // per_second))
+    return pa.array(found, mask=found == 0)
+
+
+def _from_text(text: str) -> int | None:
+    text = text.strip().upper().removesuffix(" UTC")
+    if re.fullmatch(r"\d{9,18}(\.\d+)?|1\d{18}", text, re.ASCII):
+        found: int | None = _from_numbers(np.array([float(text) if "." in text else int(text)]))[0].as_py()
+        return found
+    with suppress(ValueError):
+        return micros(datetime.fromisoformat(re.sub(r" (?=[+-]\d\d:?\d\d$)", "", text)))
+    return None
+
+
+def typed_time(given: str | datetime, option: str) -> int:
+    if isinstance(given, datetime):
+        return micros(given)
+    with suppress(ValueError):
+        return time.time_ns() // 1000 - duration(given) // _MICRO
+    if (found := _from_text(given)) is None:
+        raise TrueupError(f"{option}: {given!r} is not a time. Write 2026-01-31T09:00:00Z, or 15m, 2h or 7d for ago.")
+    return found
+
+
+class Every:
+    """Buckets of time. Workers count by `step`, and `start` puts each step in its bucket."""
+
+    def __init__(self, text: str, zone: str = "UTC") -> None:
+        self._unit = text.strip().lower()
+        try:
+            offset = re.fullmatch(r"[+-]\d\d:\d\d", zone) and datetime.fromisoformat(f"2000-01-01T00:00{zone}").tzinfo
+            self._zone = offset or ZoneInfo(zone)
+        except (KeyError, ValueError, OSError):
+            raise TrueupError(f"{zone!r} is not a time zone. Write an IANA name, such as Europe/Paris.") from None
+        try:
+            self._size = {"minute": MINUTE, "hour": 60 * MINUTE}.get(self._unit) or (
+                DAY_MICROS if self._unit in _CALENDAR else duration(text) // _MICRO
+            )
+        except ValueError:
+            raise TrueupError(f"{text!r} is no period. Write {', '.join(_CALENDAR)}, or one like 30s or 5m.") from None
+        self.step = self._size if zone == "UTC" else int(np.gcd(self._size, 15 * MINUTE))
+
+    def start(self, at: int) -> int:
+        local = moment(at).astimezone(self._zone)
+        if self._unit not in _CALENDAR[2:]:
+            return at - (at + (local.utcoffset() or timedelta()) // _MICRO) % self._size
+        day = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+        if months := {"month": 1, "quarter": 3, "year": 12}.get(self._unit):
+            day = day.replace(month=day.month - (day.month - 1) % months, day=1)
+        return micros(day - timedelta(day.weekday() * (self._unit == "week")))
+
+    def following(self, start: int) -> int:
+        days = {"day": 1.5, "week": 8, "month": 32, "quarter": 93, "year": 367}.get(self._unit)
+        later = start + (int(days * DAY_MICROS) if days else self._size)
+        return self.start(later) if self.start(later) > start else self.start(later + self._size)

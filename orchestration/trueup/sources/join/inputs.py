@@ -1,0 +1,140 @@
+"""A join's inputs: a Postgres table that is only added to, or a Kafka topic of JSON."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from trueup.errors import TrueupError
+from trueup.quoting import pg_name
+from trueup.schema.joins import SIDES, HalfPlan
+from trueup.schema.layout import Layout
+from trueup.sources.debezium import kafka_log
+from trueup.sources.postgres import moments
+from trueup.sources.postgres.connection import Connection
+from trueup.sources.postgres.copy import copy_rows
+from trueup.workspace.folder import Workspace
+from trueup.workspace.sources import Debezium
+
+BATCH_ROWS = 20_000
+LOWEST = -(2**63)
+Places = dict[str, int]
+
+
+@dataclass
+class Read:
+    texts: pa.Table
+    where: Callable[[int], str]
+    """A row's place, for people."""
+    reached: Places
+    bad: dict[str, str] = field(default_factory=dict)
+    """Why, by place."""
+
+
+class Input(ABC):
+    @abstractmethod
+    def ends(self) -> Places:
+        """Where each partition that has anything ends now."""
+
+    @abstractmethod
+    def read(self, starts: Places, ends: Places, *, peek: bool = False) -> Read:
+        """A batch of bounded size. With `peek`, rows may come that a later commit will get in front of."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class TableInput(Input):
+    """A sequence's values commit out of order. So rows are read up to one that no open transaction can get below."""
+
+    def __init__(self, half: HalfPlan, connection: Connection) -> None:
+        self._half, self._connection, self._cursor = half, connection, pg_name(half.cursor)
+        self._safe, self._candidate, self._writers = LOWEST, LOWEST, set[Any]()
+
+    def ends(self) -> Places:
+        highest = self._connection.value(f"SELECT max({self._cursor}) FROM {self._half.relation}")
+        return {} if highest is None else {"rows": highest + 1}
+
+    def _settled(self, end: int) -> int:
+        table = self._connection.value("SELECT %s::regclass::oid", [self._half.relation.removeprefix("ONLY ")])
+        writers = moments.writers(self._connection, [table])
+        self._writers &= writers
+        if not self._writers:
+            self._safe, self._candidate, self._writers = self._candidate, max(end, self._candidate), writers
+        return self._safe if self._writers else self._candidate
+
+    def read(self, starts: Places, ends: Places, *, peek: bool = False) -> Read:
+        half, start, end = self._half, starts.get("rows", LOWEST), ends.get("rows", LOWEST)
+        end, names = end if peek else self._settled(end), [*half.fields, "_tu_place"]
+        query = (
+            f"SELECT {', '.join(map(pg_name, half.fields.values()))}, {self._cursor} FROM {half.relation} "
+            f"WHERE {self._cursor} >= '{start}'::int8 AND {self._cursor} < '{end}'::int8 "
+            f"ORDER BY {len(names)} LIMIT {1 if peek else BATCH_ROWS}"
+        )
+        empty = pa.schema(dict.fromkeys(names, pa.string())).empty_table()
+        texts = pa.concat_tables([empty, *copy_rows(self._connection, query, names)])
+        places, table = texts["_tu_place"], half.relation.removeprefix("ONLY ")
+        reached = int(places[-1].as_py()) + 1 if len(texts) == BATCH_ROWS else max(start, end)
+        return Read(texts, lambda row: f"{table}, {half.cursor} {places[row]}", {"rows": reached})
+
+
+class TopicInput(Input):
+    def __init__(self, half: HalfPlan, workspace: Workspace, layout: Layout, side: int, ledger_id: str) -> None:
+        join = workspace.source(layout.source)
+        declared = getattr(join, SIDES[side], None)
+        if not declared or not declared.brokers:
+            raise TrueupError(f"source {layout.source} has changed. Run `trueup plan`, then `trueup sync`")
+        kafka = Debezium(
+            type="debezium", brokers=declared.brokers, topics=(half.topic,), sasl=declared.sasl, tls=declared.tls
+        )
+        self._log, self._half = kafka_log(workspace, layout.source, kafka, ledger_id), half
+        self._booleans = {name for name in half.fields if layout.column(name).kind == "bool"}
+        self._firsts: Places = {}
+
+    def ends(self) -> Places:
+        extents = self._log.extents("_")
+        self._firsts = {name: extent.first for name, extent in extents.items()}
+        return {name: extent.end for name, extent in extents.items() if extent.end}
+
+    def read(self, starts: Places, ends: Places, *, peek: bool = False) -> Read:
+        """A topic that is shorter than what was read is a new one, and is read from its start."""
+        bad, at, rows, places = {}, {}, [], []
+        for name, end in ends.items():
+            first, start = self._firsts[name], starts.get(name, self._firsts[name])
+            at[name] = start if first <= start <= end else first
+            if start < first:
+                bad[f"the range of offsets {start} to {first - 1} of {name}"] = "Kafka removed it before it was read"
+        if due := at if any(at[name] < end for name, end in ends.items()) else {}:
+            for message in self._log.read(due, 0.2):
+                if message.offset >= due[message.partition] and message.value is not None:
+                    try:
+                        rows.append(self._fields(message.value))
+                        places.append(message)
+                    except (ValueError, RecursionError):
+                        bad[self._log.where(message)] = "it is not a JSON object in UTF-8"
+            at = {name: max(start, self._log.positions[name]) for name, start in due.items()}
+        texts = pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(self._half.fields, pa.string())))
+        return Read(texts, lambda row: self._log.where(places[row]), at, bad)
+
+    def _fields(self, value: bytes) -> dict[str, str | None]:
+        """Numbers keep their digits."""
+        document = json.loads(value, parse_float=Decimal, parse_constant=str)
+        if not isinstance(document, dict):
+            raise ValueError
+        found: dict[str, str | None] = {}
+        for name, path in self._half.fields.items():
+            each: Any = document
+            for step in [path] if path in document else path.split("."):
+                each = each.get(step) if isinstance(each, dict) else None
+            if isinstance(each, bool):
+                each = "ft"[each] if name in self._booleans else str(each).lower()
+            text = json.dumps(each, default=float, ensure_ascii=False) if isinstance(each, dict | list) else str(each)
+            found[name] = None if each is None else text.encode().decode()
+        return found
+
+    def close(self) -> None:
+        self._log.close()

@@ -1,0 +1,168 @@
+"""Every search equals a plain scan, whatever the compactor is doing."""
+
+import gzip
+import json
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dagster as dg
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+import trueup
+from harness import Project
+from logs import KEYS, START, Logs, lambda_stand_in
+from trueup.errors import TrueupError
+from trueup.logs.manifest import snapshot
+
+COMPACT = "import sys, pathlib, json, logs; logs.Logs(pathlib.Path(sys.argv[1]), json.loads(sys.argv[2])).api.compact()"
+
+
+@pytest.fixture
+def cli(tmp_path, postgres):
+    project = Project(tmp_path / "workspace", postgres.url())
+    yield project
+    project.close()
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in (1, 2))])
+def test_searches_equal_a_scan_before_during_and_after_two_compactors(tmp_path, archive, seed):
+    rng, logs = random.Random(seed), Logs(tmp_path / "workspace", archive)
+    for _ in range(2):
+        for how in ("ingest", "landing", "ingest"):
+            logs.write(logs.random_lines(rng, 70), how)
+        logs.assert_searches(rng, 4)
+        with ThreadPoolExecutor(2) as threads:
+            compactors = [threads.submit(logs.api.compact) for _ in range(2)]
+            while not all(each.done() for each in compactors):
+                logs.assert_searches(rng, 1)
+        assert all(each.result().depth == 1 for each in compactors)
+        logs.assert_searches(rng, 10)
+    files = snapshot(logs.stream.bucket).files
+    assert len(files) > 3 == len({file.index for file in files}) and max(len(file.shards) for file in files) > 2
+    stored = {
+        each.path for folder in ("data", "index", "fresh", "landing") for each in logs.stream.bucket.listed(folder)
+    }
+    assert stored == {path for file in files for path in (file.path, file.index)}
+
+    one = logs.api.search(f"{123 * 7919:x}q").answer
+    assert (one.files, one.row_groups) == (1, 1)
+    histogram = logs.api.count(by=["level"], every="5m").answer
+    assert (histogram.files, histogram.from_cubes) == (0, len(files))
+
+
+def test_a_compactor_that_is_killed_anywhere_loses_and_doubles_nothing(tmp_path, archive, monkeypatch):
+    rng, logs = random.Random(5), Logs(tmp_path / "workspace", archive)
+    for place in ("compacted_file:2", "before_manifest", "after_manifest", "swept_file:2"):
+        logs.write(logs.random_lines(rng, 40), rng.choice(["ingest", "landing"]))
+        monkeypatch.setenv("TRUEUP_FAILPOINT", place)
+        killed = subprocess.run(
+            [sys.executable, "-c", COMPACT, logs.root, json.dumps(archive)], cwd=Path(__file__).parent
+        )
+        assert killed.returncode == -9
+        assert logs.api.count().rows == [{"count": len(logs.lines)}]
+        logs.assert_searches(rng, 2)
+    assert logs.api.compact().depth == 1
+    logs.assert_searches(rng, 4)
+
+
+@pytest.mark.xdist_group("s3")
+def test_workers_on_lambda_are_retried_and_a_partial_answer_is_an_error(tmp_path, s3, monkeypatch):
+    rng = random.Random(2)
+    with lambda_stand_in() as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_LAMBDA", server.url)
+        logs = Logs(tmp_path / "workspace", s3 | {"lambda_function": "search"})
+        logs.write(logs.random_lines(rng, 200))
+        logs.api.compact()
+        logs.write(logs.random_lines(rng, 30), "landing")
+        server.faults += ["throttled", "crashed"]
+        logs.assert_searches(rng, 4)
+        assert not server.faults and KEYS["AWS_SECRET_ACCESS_KEY"] not in str(server.calls)
+        server.faults += ["crashed"] * 99
+        with pytest.raises(TrueupError, match=r"no whole answer.*timed out"):
+            logs.api.count("error", workers=2)
+        with pytest.raises(TrueupError, match="lambda_function"):
+            Logs(tmp_path / "other", s3 | {"lambda_function": "mistyped"}).api.search()
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-key")
+    with pytest.raises(TrueupError, match="S3 refused"):
+        Logs(tmp_path / "wrong", s3).api.search()
+
+
+def test_files_as_people_save_them_and_lines_that_are_set_aside(cli):
+    logs = Logs(cli.root)
+    good = [
+        {"timestamp": "2026-03-01T01:00:00+01:00", "message": "one", "big": 2**63 - 1, "day": "2026-03-01"},
+        {"timestamp": "2026-03-01 00:00:01,5", "message": "two\n\x1b", "big": 0.5, "tags": [{"a": 1}, None]},
+        {"timestamp": 1772323202000, "message": "three", "ok": True},
+        {"timestamp": "2026-03-01T00:00:03.123456789Z", "message": 4},
+    ]
+    bad = [b"{", b"[1]", b'{"message": "untimed"}', b'{"timestamp": "03/01/2026"}', b'{"a":' * 5000, b'{"x": "\xff"}']
+    text = b"\xef\xbb\xbf" + b"\r\n\r\n".join([json.dumps(line).encode() for line in good] + bad)
+    (cli.root / "a.gz").write_bytes(gzip.compress(text))
+    said = cli.run("logs", "ingest", "app", "a.gz", expect=1)
+    assert said.out == "4 lines stored, 6 set aside.\n" and "a.gz, line 9: it is not JSON" in said.err
+    assert list(map(json.loads, cli.run("logs", "search", "app", "").out.splitlines())) == good[::-1]
+    [kept] = logs.stream.bucket.folder.glob("rejected/*")
+    assert [json.loads(line)["line"] for line in kept.read_text().splitlines()] == [9, 11, 13, 15, 17, 19]
+
+    parquet.write_table(
+        pa.table({"timestamp": [START, None], "message": ["Five", "six"], "http": [{"status": 200}] * 2}),
+        cli.root / "b",
+    )
+    cli.run("logs", "ingest", "app", "b", expect=1)
+    logs.stream.bucket.put("landing/cut.gz", gzip.compress(text)[:40])
+    assert "cannot be read" in cli.run("logs", "search", "app", "five").err
+    cli.run("logs", "compact", "app", expect=1)
+    assert cli.run("logs", "search", "app", "five OR one", "--count").out == "2\n"
+    assert cli.run("logs", "search", "app", "--by", "http.status", "--until", "2026-03-01T00:00:02Z").out.split()[
+        2:
+    ] == [*("NULL", "2", "200", "1")]
+    assert "row groups: 1 read" in cli.run("logs", "search", "app", "three", "--explain").err
+    for query, problem in (
+        ('"a', "not closed"),
+        ("a OR", "lacks a word"),
+        ("a*b", "not supported"),
+        ("(" * 99, "nested"),
+    ):
+        assert problem in cli.run("logs", "search", "app", query, expect=2).err
+    assert "Did you mean 'app'" in cli.run("logs", "search", "ap", "a", expect=2).err
+
+
+def test_erase_reaches_every_copy_of_a_line(cli, archive):
+    rng, logs = random.Random(3), Logs(cli.root, archive)
+    for how in ("ingest", "ingest", "landing"):
+        logs.write([line | {"user": f"person-{line['n'] % 3}"} for line in logs.random_lines(rng, 30)], how)
+        if len(logs.lines) == 30:
+            cli.run("logs", "compact", "app")
+    logs.stream.bucket.put("landing/bad.json", b'{"user": "person-1"\n')
+    assert "the archive: 30 stored rows" in cli.run("erase", "app", "user=person-1").out
+    logs.lines = [line for line in logs.lines if line["user"] != "person-1"]
+    logs.assert_searches(rng, 3)
+    bucket = logs.stream.bucket
+    for each in bucket.listed(""):
+        data = bytes(bucket.read(each.path, 0, each.size))
+        assert "person-1" not in str(
+            parquet.read_table(pa.BufferReader(data)).to_pylist() if data[:4] == b"PAR1" else data
+        )
+
+
+@pytest.mark.dagster
+def test_the_sensor_launches_the_compactor_once_lines_have_waited(tmp_path, monkeypatch):
+    logs = Logs(tmp_path / "workspace")
+    logs.write(logs.random_lines(random.Random(1), 20))
+    definitions = trueup.definitions(logs.root)
+    with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
+
+        def requests():
+            context = dg.build_sensor_context(instance=instance, definitions=definitions)
+            return definitions.resolve_sensor_def("app_lines").evaluate_tick(context).run_requests
+
+        assert not requests()
+        monkeypatch.setattr("trueup.defs.logs._PATIENCE_SECONDS", 0)
+        assert requests()
+        assert definitions.resolve_job_def("trueup_compact_app").execute_in_process(instance=instance).success
+        assert not requests() and logs.api.count().answer.files == 0
