@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint soak test-demo test-install test-cluster bench reference pins
+.PHONY: install demo test test-all lint soak test-demo test-install test-cluster bench reference pins
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+test-all: install
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not soak and not install and not live' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

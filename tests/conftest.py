@@ -70,7 +70,7 @@ def s3(s3_endpoint, monkeypatch):
     return {"url": f"s3://archive/{secrets.token_hex(4)}", "endpoint": s3_endpoint}
 
 
-@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.xdist_group("s3"))])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=[pytest.mark.xdist_group("s3"), pytest.mark.extended])])
 def archive(request):
     return request.getfixturevalue("s3") if request.param == "s3" else {}
 

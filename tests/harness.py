@@ -18,6 +18,7 @@ from textwrap import dedent
 
 import clickhouse_connect
 import psycopg
+import pytest
 import yaml
 from psycopg.types.string import TextLoader
 
@@ -35,6 +36,11 @@ class Result:
     code: int
     out: str
     err: str
+
+
+def sampled(cases, keep=1):
+    """`make test` runs the first, and `make test-all` every one."""
+    return [pytest.param(case, marks=pytest.mark.extended if n >= keep else ()) for n, case in enumerate(cases)]
 
 
 def blocks(page, language):

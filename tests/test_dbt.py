@@ -59,6 +59,7 @@ def test_a_mart_rebuilds_exactly_the_changed_days_and_keeps_the_expired_ones(pro
     assert "PASS freshness of trueup.events" in re.sub(r"\d+ of \d+ ", "", dbt(project, "source", "freshness").out)
 
 
+@pytest.mark.extended
 def test_an_extract_works_for_a_read_only_role_and_leaves_nothing_in_the_source(project):
     project.pg("""
         CREATE TABLE rooms (id int PRIMARY KEY, team int); INSERT INTO rooms VALUES (1, 7);

@@ -10,7 +10,7 @@ import pytest
 
 import debezium
 from debezium import File, Kafka, assert_recorded, edited, lines
-from harness import wait_for
+from harness import sampled, wait_for
 from trueup.sources.debezium import kafka, log
 from trueup.sync.probe import pending_work
 from trueup.sync.session import Session
@@ -90,7 +90,7 @@ def test_key_changes_and_a_truncate_hold_when_partitions_arrive_in_any_order(pro
         assert_recorded(project, "default_identity", moment)
 
 
-@pytest.mark.parametrize("failpoint", ["departed_kept", "after_insert", "batch_applied"])
+@pytest.mark.parametrize("failpoint", sampled(["departed_kept", "after_insert", "batch_applied"]))
 def test_a_crash_between_the_rows_and_the_offsets_loses_no_large_value(project, failpoint):
     messages, channel = lines("default_identity"), File(project)
     channel.send(messages[:8])

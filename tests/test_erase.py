@@ -3,6 +3,7 @@
 import pytest
 
 import sample_events as events
+from harness import sampled
 
 EMAIL = "ada@example.org"
 TABLE = """
@@ -74,7 +75,7 @@ def test_current_expired_pruned_and_rejected_copies_all_go(project):
     project.assert_same(TOTALS.format(wanted), "SELECT * FROM daily")
 
 
-@pytest.mark.parametrize("crash", [None, "erased_summary:3", pytest.param("erase_cancelled", marks=pytest.mark.soak)])
+@pytest.mark.parametrize("crash", sampled(["erased_summary:3", None, "erase_cancelled"]))
 def test_rows_that_only_clickhouse_still_has_leave_the_totals_and_the_seals_follow(project, crash):
     start(project, kept_at_source=2)
     project.pg(f"DELETE FROM visits WHERE email = '{EMAIL}'")
@@ -99,7 +100,7 @@ def test_history_that_the_source_lost_undeclared_is_not_rebuilt_to_nothing(proje
         assert said in project.run("erase", "events", match, expect=2).err
 
 
-@pytest.mark.soak
+@pytest.mark.extended
 def test_the_replaced_parts_leave_the_disk(project):
     start(project, kept_at_source=8)
     project.pg(f"DELETE FROM visits WHERE email = '{EMAIL}'")

@@ -11,7 +11,7 @@ from clickhouse_connect.driver.exceptions import OperationalError
 
 import sample_events as events
 from conftest import QUICK
-from harness import connect, wait_for
+from harness import connect, sampled, wait_for
 from trueup.errors import TransientError, TrueupError
 from trueup.local import engine
 from trueup.sources.postgres import reader
@@ -28,7 +28,7 @@ def sync_in_small_parts(project, failpoint):
 
 
 @pytest.mark.parametrize(
-    "failpoint", ["migration_ran:4", "slot_created", "before_insert:2", "after_insert:4", "loaded_part:5"]
+    "failpoint", sampled(["migration_ran:4", "slot_created", "before_insert:2", "after_insert:4", "loaded_part:5"], 2)
 )
 def test_a_first_load_that_is_killed_under_writes_resumes_and_agrees(project, failpoint):
     events.create(project, rows=3000)
@@ -53,7 +53,9 @@ def test_an_interrupted_snapshot_load_goes_on_by_difference(project):
     events.assert_all(project)
 
 
-@pytest.mark.parametrize("failpoint", ["before_insert", "after_insert", "batch_applied", "position_saved:2"])
+@pytest.mark.parametrize(
+    "failpoint", sampled(["before_insert", "after_insert", "batch_applied", "position_saved:2"], 2)
+)
 def test_a_stream_that_is_killed_at_each_step(project, failpoint):
     events.start(project)
     with events.live_writes(project):
@@ -62,7 +64,7 @@ def test_a_stream_that_is_killed_at_each_step(project, failpoint):
     events.assert_all(project)
 
 
-@pytest.mark.parametrize("failpoint", ["mended_slice", "after_insert", "before_reseal"])
+@pytest.mark.parametrize("failpoint", sampled(["mended_slice", "after_insert", "before_reseal"]))
 def test_a_repair_that_is_killed_at_each_step(project, failpoint):
     events.start(project, days=20, retention_days=10)
     project.ch("ALTER TABLE events_raw UPDATE attempts = 40 WHERE id % 7 = 0")
@@ -73,7 +75,7 @@ def test_a_repair_that_is_killed_at_each_step(project, failpoint):
     events.assert_rollups(project)
 
 
-@pytest.mark.parametrize("failpoint", ["before_seal", "migration_ran:2"])
+@pytest.mark.parametrize("failpoint", sampled(["before_seal", "migration_ran:2"]))
 def test_a_change_of_retention_that_is_killed(project, failpoint):
     events.start(project, days=20)
     project.declare(events.declaration(retention_days=5))
@@ -166,7 +168,9 @@ def drop_slot(project, slot):
     wait_for(dropped, "the slot to drop")
 
 
-@pytest.mark.parametrize("mishap", ["dropped", "recreated", "advanced", "unpublished", "publication dropped"])
+@pytest.mark.parametrize(
+    "mishap", sampled(["dropped", "recreated", "advanced", "unpublished", "publication dropped"], 3)
+)
 def test_a_gap_in_the_stream_is_noticed_and_mended(project, mishap):
     events.start(project)
     slot = project.slot()

@@ -57,6 +57,7 @@ def walk_through(project, postgres, trueup):
 
 @pytest.mark.dagster
 @pytest.mark.timeout(600)
+@pytest.mark.extended
 def test_from_the_checkout(make_project, postgres):
     walk_through(make_project(embedded=True), postgres, TRUEUP)
 

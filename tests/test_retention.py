@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 import sample_events as events
+from harness import sampled
 from sample_events import DAY
 from test_verify import day_of, findings
 from trueup import days
@@ -62,7 +63,7 @@ def test_days_are_sealed_as_midnight_passes(project, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "change", ["UPDATE events SET attempts = 99, cost = 7 WHERE id = 25", "DELETE FROM events WHERE id = 25"]
+    "change", sampled(["UPDATE events SET attempts = 99, cost = 7 WHERE id = 25", "DELETE FROM events WHERE id = 25"])
 )
 def test_a_change_to_an_expired_row_moves_no_rollup_until_its_day_is_backfilled(project, change):
     events.start(project, days=30, retention_days=10)
@@ -100,7 +101,7 @@ def test_a_ttl_that_is_not_the_declared_one(project):
     project.run("verify")
 
 
-@pytest.mark.parametrize("failpoint", [None, "after_insert", "refilled"])
+@pytest.mark.parametrize("failpoint", sampled([None, "after_insert", "refilled"]))
 def test_raising_the_retention_refills_raw_days_and_doubles_nothing(project, failpoint):
     events.start(project, days=30)
     project.start(events.declaration(retention_days=5))

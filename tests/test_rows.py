@@ -261,7 +261,7 @@ def test_a_batch_sent_twice_counts_once_and_equal_batches_count_both(project):
     events.assert_all(project)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 8))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in range(1, 8))])
 def test_random_transactions_cuts_and_replays_equal_postgres(project, monkeypatch, seed):
     from trueup.sync.positions import Positions
 
@@ -296,6 +296,7 @@ def test_random_transactions_cuts_and_replays_equal_postgres(project, monkeypatc
     assert project.ch("SELECT count() FROM events_raw") == project.pg("SELECT count(*) FROM events")
 
 
+@pytest.mark.extended
 def test_pgbench_under_load(make_project, postgres):
     project, pgbench = make_project(embedded=True), postgres.binaries() / "pgbench"
     project.database = "analytics"

@@ -65,6 +65,7 @@ def test_column_changes_are_noticed_explained_and_trued_up_under_writes(project)
     project.run("verify")
 
 
+@pytest.mark.extended
 def test_a_renamed_column_keeps_the_history_that_only_clickhouse_has(project):
     events.start(project, retention_days=6, source_retention_days=3)
     project.pg("CREATE TABLE history AS SELECT * FROM events WHERE created_at < current_date - 3")
@@ -124,6 +125,7 @@ def test_a_dropped_column_or_table_pauses_it_and_stored_data_goes_only_by_flag(p
     assert project.ch("EXISTS TABLE b_raw") == 0
 
 
+@pytest.mark.extended
 def test_a_new_tenant_time_and_rollup_are_swapped_in_and_no_reader_sees_a_wrong_number(project):
     events.create(project, rows=5_000)
     project.pg("ALTER TABLE events ADD seen_at timestamptz; UPDATE events SET seen_at = created_at - interval '30 h'")

@@ -78,6 +78,7 @@ def soak(project, postgres, kills, seed):
     print(f"seed {seed}: {done.total()} kills", *sorted(done.items()), sep="\n")
 
 
+@pytest.mark.extended
 def test_a_short_seeded_soak(make_project, own_postgres):
     own_postgres.start(QUICK)
     soak(make_project(server=own_postgres, embedded=True), own_postgres, kills=9, seed=1)

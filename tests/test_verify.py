@@ -6,7 +6,7 @@ import random
 import pytest
 
 import sample_events as events
-from harness import wait_for
+from harness import sampled, wait_for
 from sample_events import DAY
 
 COLUMNS = "id, team, user_id, status, attempts, latency, cost, created_at, body"
@@ -52,7 +52,7 @@ def stored_rows(project):
 
 
 @pytest.mark.parametrize("capture", ["cdc", "snapshot"])
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", sampled(FAULTS, 4))
 def test_a_fault_in_a_raw_table_is_named_and_mended(project, fault, capture):
     damage, problem, columns, writes = FAULTS[fault]
     events.start(project, capture=capture)
@@ -162,6 +162,7 @@ def test_verifies_under_hot_writes_raise_no_alarm_and_a_planted_fault_is_found(p
     events.assert_all(project)
 
 
+@pytest.mark.extended
 def test_backfills_under_live_writes_converge_and_a_second_changes_nothing(project):
     from trueup.days import EVERY_DAY
     from trueup.sync.session import Session

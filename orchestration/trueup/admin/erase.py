@@ -41,16 +41,13 @@ class Receipt:
     column: str
     value: str = field(repr=False)
     removed: Counter[str] = field(default_factory=Counter)
-    changed: set[Day] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
     def lines(self) -> list[str]:
         digest, now = hashlib.sha256(self.value.encode()).hexdigest(), datetime.now(UTC).isoformat(timespec="seconds")
-        days = ", ".join(str(day or "undated") for day in in_order(self.changed))
         return [
             f"Erased from {self.subject} at {now}: the rows whose {self.column} has the SHA-256 {digest}",
             *(f"  {where}: {counted(rows, 'stored row')} removed" for where, rows in self.removed.items()),
-            f"  Totals changed, and were sealed again, on: {days}" if days else "  No sealed total changed",
             *(f"  {note}" for note in self.notes),
         ]
 
@@ -72,9 +69,9 @@ def erase(session: Session, layout: Layout, name: str, text: str) -> Receipt:
                 f"{layout.name} has current rows with that {name}. Delete them at the source. If they are gone there, "
                 f"run `trueup verify {layout.name} --repair` first."
             )
-        receipt.changed = _rebuild_thinned_days(session, layout, erased)
+        rebuilt = _rebuild_thinned_days(session, layout, erased)
         eraser.run()
-    receipt.removed, receipt.changed = eraser.removed, receipt.changed | eraser.changed
+    receipt.removed, days = eraser.removed, ", ".join(map(str, in_order(rebuilt | eraser.changed)))
     if layout.join:
         receipt.removed["halves that waited"] = _from_waiting(session, layout, name, spellings)
     if layout.archive:
@@ -84,7 +81,8 @@ def erase(session: Session, layout: Layout, name: str, text: str) -> Receipt:
 
         stream = table_stream(session.workspace, layout)
         receipt.removed.update(erase_archived(stream, [name, *column.formerly], text_of(value.rows, name)[0].as_py()))
-    receipt.notes = [*_elsewhere(clickhouse, layout, erased), *_old_parts(clickhouse, layout)]
+    receipt.notes = [f"Totals changed, and were sealed again, on: {days}" if days else "No sealed total changed"]
+    receipt.notes += [*_elsewhere(clickhouse, layout, erased), *_old_parts(clickhouse, layout)]
     receipt.notes.append("Not reached: backups, and whatever Kafka or Airbyte still holds")
     return receipt
 

@@ -10,6 +10,7 @@ from trueup.cli.output import say, say_json, say_table, size
 from trueup.cli.setup import migrate_first, open_session
 from trueup.errors import TrueupError
 from trueup.progress import counted, log
+from trueup.quoting import ch_text
 
 if TYPE_CHECKING:
     from trueup.schema.layout import Layout
@@ -157,13 +158,16 @@ def sql(
     from trueup.store.client import ClickHouse
     from trueup.workspace.folder import Workspace
 
+    workspace = Workspace.find()
+    clickhouse = ClickHouse(workspace.clickhouse(), workspace.database)
+
     def archived(name: str) -> str:
         from trueup.logs.sql import table_function
 
+        clickhouse.run(f"SELECT formatQuery({ch_text(statement)})")  # a syntax error would quote the bucket's keys
         return table_function(workspace, name)
 
-    workspace = Workspace.find()
-    statement = with_calls_replaced(statement, "archive", archived)
+    expanded = with_calls_replaced(statement, "archive", archived)
     default = "PrettyCompact" if sys.stdout.isatty() else "TabSeparated"
-    for chunk in ClickHouse(workspace.clickhouse(), workspace.database).as_typed(statement, output_format or default):
+    for chunk in clickhouse.as_typed(expanded, output_format or default):
         sys.stdout.buffer.write(chunk)

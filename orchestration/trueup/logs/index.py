@@ -8,7 +8,8 @@ import io
 import math
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,16 @@ from trueup.logs.stream import Sizes
 from trueup.logs.terms import Hashes, hashed
 
 _MOST_PROBES = 3
+
+
+@contextmanager
+def _folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="trueup-index-", ignore_cleanup_errors=True) as parent:
+        (folder := Path(parent) / "open").mkdir()
+        try:
+            yield folder
+        finally:  # Tantivy's watcher thread may yet put a lock file there
+            folder.rename(folder.with_name("closed"))
 
 
 def _schema() -> tantivy.Schema:
@@ -63,15 +74,15 @@ def _distinct(hashes: Hashes) -> Hashes:
 
 def _shard(groups: list[Hashes]) -> bytes:
     packed = io.BytesIO()
-    with tempfile.TemporaryDirectory(prefix="trueup-index-") as folder, zipfile.ZipFile(packed, "w") as archive:
-        index = tantivy.Index(_schema(), folder)
+    with _folder() as folder, zipfile.ZipFile(packed, "w") as archive:
+        index = tantivy.Index(_schema(), str(folder))
         index.config_reader("manual")
         writer = index.writer(50_000_000, 1)
         for number, hashes in enumerate(groups):
             writer.add_document(tantivy.Document(terms=_spelled(hashes), group=number))
         writer.commit()
         writer.wait_merging_threads()
-        for path in Path(folder).glob("[!.]*"):
+        for path in folder.glob("[!.]*"):
             archive.write(path, path.name)
     return packed.getvalue()
 
@@ -110,9 +121,9 @@ class FileIndex:
         bounds = self._file.shards
         shard = int(_shard_of(token, len(bounds) - 1)[0])
         packed = self._bucket.read(self._file.index, bounds[shard], bounds[shard + 1])
-        with tempfile.TemporaryDirectory(prefix="trueup-index-") as folder:
+        with _folder() as folder:
             zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
-            index = tantivy.Index.open(folder)
+            index = tantivy.Index.open(str(folder))
             searcher = index.searcher()
             query = tantivy.Query.term_query(index.schema, "terms", _spelled(token).strip(), "basic")
             hits = searcher.search(query, searcher.num_docs, count=False).hits
