@@ -1,12 +1,19 @@
 """`archive: true`: expired days move to Parquet, whole, and only then leave the raw table."""
 
 import json
+import os
 
 import pytest
 
 import sample_events as events
 
 SUMS = "SELECT count(*), sum(id), sum(cost), count(latency) FROM {}"
+
+
+@pytest.fixture
+def project(make_project):
+    """ClickHouse reads the archive itself, and a server elsewhere reaches neither this disk nor this loopback."""
+    return make_project(embedded=bool(os.environ.get("TRUEUP_TEST_CLICKHOUSE_URL")))
 
 
 def archived(project):

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import dagster as dg
@@ -15,9 +16,11 @@ from pyarrow import parquet
 
 import trueup
 from harness import Project
-from logs import KEYS, START, Logs, lambda_stand_in
+from logs import KEYS, SMALL, START, Logs, lambda_stand_in
 from trueup.errors import TrueupError
+from trueup.logs import manifest
 from trueup.logs.manifest import snapshot
+from trueup.logs.revision import Revision
 
 COMPACT = "import sys, pathlib, json, logs; logs.Logs(pathlib.Path(sys.argv[1]), json.loads(sys.argv[2])).api.compact()"
 
@@ -68,6 +71,26 @@ def test_a_compactor_that_is_killed_anywhere_loses_and_doubles_nothing(tmp_path,
         logs.assert_searches(rng, 2)
     assert logs.api.compact().depth == 1
     logs.assert_searches(rng, 4)
+
+
+def test_a_file_that_is_written_and_compacted_while_another_compactor_starts_counts_once(tmp_path, monkeypatch):
+    rng, logs = random.Random(4), Logs(tmp_path / "workspace", sizes=replace(SMALL, grace_seconds=600))
+    listing = manifest.written
+
+    def overtaken(bucket):
+        monkeypatch.setattr(manifest, "written", listing)
+        listed = listing(bucket)
+        logs.write(logs.random_lines(rng, 5))
+        logs.api.compact()
+        return listed
+
+    monkeypatch.setattr(manifest, "written", overtaken)
+    assert Revision(logs.stream).publish()
+    assert logs.api.count().rows == [{"count": 5}]
+
+    logs.stream.bucket.delete(snapshot(logs.stream.bucket).files[0].path)
+    with pytest.raises(TrueupError, match="no whole answer"):
+        logs.api.search()
 
 
 @pytest.mark.xdist_group("s3")

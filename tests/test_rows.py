@@ -263,6 +263,7 @@ def test_a_batch_sent_twice_counts_once_and_equal_batches_count_both(project):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in range(1, 8))])
 def test_random_transactions_cuts_and_replays_equal_postgres(project, monkeypatch, seed):
+    monkeypatch.setattr("trueup.store.raw._MANY_KEYS", 2)
     from trueup.sync.positions import Positions
 
     rng = random.Random(seed)

@@ -10,7 +10,7 @@
         <default><shard><replica><host>127.0.0.1</host><port>9000</port></replica></shard></default>
     </remote_servers>
     <!-- SQL here can already read and write local files. -->
-    <backups><allowed_path>/</allowed_path></backups>
+    <backups><allowed_path>backups</allowed_path><allowed_path>/</allowed_path></backups>
     <merge_tree>
         <!-- There is no replica, so an insert must be on disk before the slot moves past it. -->
         <fsync_after_insert>1</fsync_after_insert>

@@ -1,20 +1,18 @@
 """The compactor. Its aim is that one file covers any one instant, not that files are few."""
 
 import hashlib
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from trueup.logs import files
-from trueup.logs.bucket import VanishedError
 from trueup.logs.columns import TIME, merged
 from trueup.logs.files import LANDING, DataFile, Gatherer
 from trueup.logs.ingest import REJECTED, set_aside
 from trueup.logs.inputs import UnreadableError
-from trueup.logs.manifest import snapshot
-from trueup.logs.revision import Revision, sweep
+from trueup.logs.manifest import snapshot, written
+from trueup.logs.revision import Revision, revised, sweep
 from trueup.logs.stream import Stream
 from trueup.progress import log
 
@@ -31,21 +29,18 @@ class Compacted:
 
 def compact(stream: Stream) -> Compacted:
     """Take in what is waiting now. What arrives meanwhile is left for the next time, so that this ends."""
-    done, due = Compacted(), None
-    while True:
-        with suppress(VanishedError):  # another compactor got ahead
-            revision = Revision(stream)
-            due = due if due is not None else {file.identity for file in revision.base.waiting}
-            loose = [file for file in revision.files.values() if not file.index]
-            pending = loose + [file for file in revision.base.waiting if file.identity in due]
-            if not pending:
-                break
-            landed = [file for file in pending if file.path.startswith(LANDING)]
-            lines, bad = (0, _adopt(revision, landed)) if landed else (_merge(revision, pending), 0)
-            if revision.publish():
-                done.lines, done.set_aside = done.lines + lines, done.set_aside + bad
-    with suppress(VanishedError):
-        sweep(stream, stream.sizes.grace_seconds)
+    due = {files.waiting(each).identity for each in written(stream.bucket)}
+
+    def one_round(revision: Revision) -> tuple[int, int] | None:
+        loose = [file for file in revision.files.values() if not file.index]
+        pending = loose + [file for file in revision.base.waiting if file.identity in due]
+        if landed := [file for file in pending if file.path.startswith(LANDING)]:
+            return 0, _adopt(revision, landed)
+        return (_merge(revision, pending), 0) if pending else None
+
+    rounds = list(revised(stream, one_round))
+    done = Compacted(lines=sum(lines for lines, _ in rounds), set_aside=sum(bad for _, bad in rounds))
+    sweep(stream, stream.sizes.grace_seconds)
     every = snapshot(stream.bucket).files
     edges = sorted([(file.first, -1) for file in every] + [(file.last, 1) for file in every])
     done.files, done.depth = len(every), int(np.cumsum([0, *(-step for _, step in edges)]).max())

@@ -1,6 +1,5 @@
 """Removes the rows that hold a value from a stream, and every older copy of them."""
 
-from contextlib import suppress
 from functools import reduce
 
 import orjson
@@ -8,24 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trueup.logs import files
-from trueup.logs.bucket import VanishedError
 from trueup.logs.columns import columns_of, text_of
 from trueup.logs.compact import compact
 from trueup.logs.ingest import REJECTED
-from trueup.logs.revision import Revision, sweep
+from trueup.logs.revision import Revision, revised, sweep
 from trueup.logs.stream import Stream
 
 
 def erase(stream: Stream, fields: list[str], text: str) -> dict[str, int]:
     """Rows in which one of these fields is exactly this text. Return how many went, by where they were."""
     compact(stream)
-    removed = 0
-    while True:
-        with suppress(VanishedError):
-            revision = Revision(stream)
-            if not (count := _without(revision, fields, text)):
-                break
-            removed += count if revision.publish() else 0
+    removed = sum(revised(stream, lambda revision: _without(revision, fields, text) or None))
     sweep(stream, grace_seconds=0)
     return {"the archive": removed, "lines that were set aside": _from_rejected(stream, text)}
 

@@ -63,11 +63,15 @@ def version_of(path: str) -> int:
 
 def snapshot(bucket: Bucket, known: Manifest | None = None) -> Snapshot:
     """The list comes first: a file leaves it only after a manifest has its rows, and that one or a later is read."""
-    landed = [each for each in bucket.listed(LANDING) if not _is_unfinished(each.path)]
-    listed, latest = bucket.listed(FRESH) + landed, bucket.listed(FOLDER)[-1:]
+    listed, latest = written(bucket), bucket.listed(FOLDER)[-1:]
     if not latest:
         return Snapshot(Manifest(), listed)
     return Snapshot(known if known and known.stored == latest[0] else read(bucket, latest[0]), listed)
+
+
+def written(bucket: Bucket) -> list[Stored]:
+    """What writers have stored, whether or not a manifest has its rows."""
+    return bucket.listed(FRESH) + [each for each in bucket.listed(LANDING) if not _is_unfinished(each.path)]
 
 
 def _is_unfinished(path: str) -> bool:

@@ -3,17 +3,24 @@
 import math
 import secrets
 import time
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate
+from typing import TypeVar
 
 import pyarrow as pa
 
+from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
 from trueup.logs import cube, files, index, manifest
+from trueup.logs.bucket import VanishedError
 from trueup.logs.columns import ID, TIME
 from trueup.logs.files import DataFile
 from trueup.logs.manifest import version_of
 from trueup.logs.stream import Stream
+
+T = TypeVar("T")
 
 
 class Revision:
@@ -23,7 +30,9 @@ class Revision:
         self.stream, self._bucket = stream, stream.bucket
         self.base = manifest.snapshot(stream.bucket)
         self.files = {file.path: file for file in self.base.manifest.files}
-        self._consumed = {files.waiting(each).identity for each in self.base.listed} & self.base.manifest.consumed
+        # Listed again: the snapshot's own list is older than its manifest, and may lack a file that this consumed.
+        present = {files.waiting(each).identity for each in manifest.written(stream.bucket)}
+        self._consumed = present & self.base.manifest.consumed
         self._cubes: dict[str, bytes] = {}
         self._shards: dict[str, list[bytes]] = {}
         self._touched: set[int] = set()
@@ -83,6 +92,22 @@ class Revision:
         return created and version_of(self._bucket.listed(manifest.FOLDER)[-1].path) == version
 
 
+def revised(stream: Stream, change: Callable[[Revision], T | None]) -> Iterator[T]:
+    """Publish `change` again and again, until it returns None. If another process gets ahead, its work is redone."""
+    misses = Counter[int]()
+    while True:
+        try:
+            revision = Revision(stream)
+            if (done := change(revision)) is None:
+                return
+            if revision.publish():
+                yield done
+        except VanishedError as error:
+            misses[version := manifest.snapshot(stream.bucket).manifest.version] += 1
+            if misses[version] > 3:
+                raise TrueupError(f"{error} Its rows are in no other file. Restore it.") from None
+
+
 def sweep(stream: Stream, grace_seconds: float) -> None:
     """Delete what a search that began within the grace cannot need.
 
@@ -92,10 +117,12 @@ def sweep(stream: Stream, grace_seconds: float) -> None:
     settled = [each for each in manifests if not grace_seconds or each.modified <= time.time() - grace_seconds]
     if not settled:
         return
-    oldest = manifest.read(bucket, settled[-1])
+    try:
+        oldest = manifest.read(bucket, settled[-1])
+    except VanishedError:  # another sweep is further on
+        return
     needed = {path for file in oldest.files for path in (file.path, file.index)}
-    waiting = bucket.listed(files.FRESH) + bucket.listed(files.LANDING)
-    doomed = [each for each in waiting if files.waiting(each).identity in oldest.consumed]
+    doomed = [each for each in manifest.written(bucket) if files.waiting(each).identity in oldest.consumed]
     written = bucket.listed("data") + bucket.listed("index")
     doomed += [each for each in written if version_of(each.path) <= oldest.version and each.path not in needed]
     for each in doomed + [each for each in manifests if version_of(each.path) < oldest.version]:

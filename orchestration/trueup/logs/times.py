@@ -43,9 +43,10 @@ def _times(values: pa.Array) -> pa.Array:
         return _from_numbers(values.fill_null(0).to_numpy())
     if values.type != pa.string():
         return pa.nulls(len(values), pa.int64())
-    for zone in ("UTC", None):
+    for unit, zone in (("us", "UTC"), ("ns", "UTC"), ("us", None)):
         with suppress(pa.ArrowInvalid):
-            return values.cast(pa.timestamp("us", zone)).cast(pa.int64())
+            values[:1].cast(pa.timestamp(unit, zone))  # a failure costs more for each value than a success
+            return values.cast(pa.timestamp(unit, zone)).cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
     return pa.array([_from_text(text or "") for text in values.to_pylist()], pa.int64())
 
 

@@ -75,6 +75,7 @@ class Joiner:
 
     def take_turn(self, writer: Writer) -> bool:
         """Return whether anything was read."""
+        self._shape = writer.state.shape(self.layout)
         with self.waiting.turn():
             if self.waiting.positions(self._shape) is None:
                 self.waiting.start_again()

@@ -105,10 +105,11 @@ def follow(
                     while not session.locks(name).try_take(source_lock(name)):
                         if not carry_on(None) or stop.wait(feed.assist()):
                             return
-                with following(feed_of(session, name), polls=True, snapshots=snapshots) as follower:
-                    while carry_on(follower) and not stop.is_set():
-                        follower.step()
-                        backoff, slot = 0, follower.positions.source.slot
+                    feed.restart()
+                    with following(feed, polls=True, snapshots=snapshots) as follower:
+                        while carry_on(follower) and not stop.is_set():
+                            follower.step()
+                            backoff, slot = 0, follower.positions.source.slot
                 return
             except TransientError as error:
                 if stop.is_set():

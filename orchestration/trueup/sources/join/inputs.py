@@ -1,6 +1,8 @@
 """A join's inputs: a Postgres table that is only added to, or a Kafka topic of JSON."""
 
 import json
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from trueup.errors import TrueupError
+from trueup.progress import log
 from trueup.quoting import pg_name
 from trueup.schema.joins import SIDES, HalfPlan
 from trueup.schema.layout import Layout
@@ -54,6 +57,7 @@ class TableInput(Input):
     def __init__(self, half: HalfPlan, connection: Connection) -> None:
         self._half, self._connection, self._cursor = half, connection, pg_name(half.cursor)
         self._safe, self._candidate, self._writers = LOWEST, LOWEST, set[Any]()
+        self._tell_at = math.inf
 
     def ends(self) -> Places:
         highest = self._connection.value(f"SELECT max({self._cursor}) FROM {self._half.relation}")
@@ -63,7 +67,11 @@ class TableInput(Input):
         table = self._connection.value("SELECT %s::regclass::oid", [self._half.relation.removeprefix("ONLY ")])
         writers = moments.writers(self._connection, [table])
         self._writers &= writers
+        if self._writers and time.monotonic() > self._tell_at:
+            self._tell_at, pids = math.inf, ", ".join(str(pid or "prepared") for _, pid in self._writers)
+            log.info("Waiting for open transactions that wrote to %s (process %s)", self._half.relation, pids)
         if not self._writers:
+            self._tell_at = time.monotonic() + 5
             self._safe, self._candidate, self._writers = self._candidate, max(end, self._candidate), writers
         return self._safe if self._writers else self._candidate
 
