@@ -83,7 +83,9 @@ def test_the_stack_s_own_commands_and_health_checks_as_plain_processes(tmp_path,
     workspace, home = tmp_path / "workspace", tmp_path / "dagster"
     copy_workspace(workspace)
     database, declaration = f"test_{tmp_path.stat().st_ino}_stack", workspace / "trueup.yaml"
-    declaration.write_text(declaration.read_text().replace("\nclickhouse:\n", f"\nclickhouse:\n  database: {database}\n"))
+    declaration.write_text(
+        declaration.read_text().replace("\nclickhouse:\n", f"\nclickhouse:\n  database: {database}\n")
+    )
     home.mkdir()
     shutil.copy(REPOSITORY / "deploy/dagster.yaml", home)
     here = {

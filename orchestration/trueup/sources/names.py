@@ -13,9 +13,8 @@ def split_name(name: str) -> tuple[str, str]:
     if not (match := re.fullmatch(rf"(?:{_PART}\.)?{_PART}", name)):
         raise TrueupError(f'{name!r} is not the name of a table. Write it as in SQL: public.events, or public."Events"')
     quoted_schema, schema, quoted_table, table = match.groups("")
-    return quoted_schema.replace('""', '"') or schema.lower() or "public", quoted_table.replace(
-        '""', '"'
-    ) or table.lower()
+    schema, table = quoted_schema.replace('""', '"') or schema.lower(), quoted_table.replace('""', '"') or table.lower()
+    return schema or "public", table
 
 
 def full_name(name: str) -> str:

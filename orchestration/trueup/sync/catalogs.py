@@ -11,8 +11,7 @@ from trueup.sync.session import Session
 
 def has_catalog(session: Session, source: str) -> bool:
     """Whether its tables' columns are those of a Postgres that can be asked."""
-    declared = session.workspace.source(source)
-    return declared.type != "airbyte" and bool(declared.url)
+    return session.workspace.source(source).type in ("postgres", "debezium") and session.workspace.has_postgres(source)
 
 
 def described_without_catalog(session: Session, source: str, relation: str) -> Relation:

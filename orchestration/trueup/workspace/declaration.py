@@ -8,9 +8,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from trueup.workspace.joins import Join
 from trueup.workspace.scalars import AnyCase, Columns, Cron, DayCount, Duration, Metric, Name
 from trueup.workspace.sections import MisplacedError, Section, suggestion
-from trueup.workspace.sources import Join, Source
+from trueup.workspace.sources import Source
 
 Capture = Literal["cdc", "cursor", "snapshot"]
 Partitioning = Literal["day", "month", "none"]

@@ -14,8 +14,8 @@ from trueup.sources.postgres.catalog import Attribute, Relation
 from trueup.sources.postgres.connection import Connection
 from trueup.sources.postgres.safety import why_unreadable
 from trueup.workspace.folder import Workspace
+from trueup.workspace.joins import Half, Join
 from trueup.workspace.sections import suggestion
-from trueup.workspace.sources import Half, Join
 
 _TIMES = ("timestamp", "timestamptz")
 _SPELLINGS = {

@@ -1,0 +1,95 @@
+"""What trueup.yaml may say about a join."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from trueup.workspace.kafka import Sasl, TlsOrSwitch, Words
+from trueup.workspace.scalars import AnyCase, Columns, Duration, Name
+from trueup.workspace.sections import MisplacedError, Section, suggestion
+
+
+def _same_names(value: Any) -> Any:
+    return (
+        {name: name for name in value} if isinstance(value, list) and all(isinstance(n, str) for n in value) else value
+    )
+
+
+class Half(Section):
+    source: str | None = None
+    """For a Postgres table: a `postgres` source."""
+    relation: str | None = Field(None, alias="from")
+    """The table. Rows are only added to it, or at least the columns below never change."""
+    cursor: str = "id"
+    """Its indexed integer column that a sequence fills."""
+    brokers: Words = ()
+    """For a Kafka topic: one address or a list."""
+    topic: str | None = None
+    """Its messages are JSON objects."""
+    sasl: Sasl | None = None
+    """How to log in to Kafka."""
+    tls: TlsOrSwitch = None
+    """`true`, or files."""
+    columns: Annotated[dict[Name, str], BeforeValidator(_same_names)] = Field(min_length=1)
+    """The pair's columns that this half gives: `{column: field}`, or a list where the names are the same."""
+    types: dict[str, Annotated[str, AnyCase]] = {}
+    """For Kafka, Postgres's type of each column that is not text. `time` and `match` columns rarely need one."""
+    time: str
+    """The one of its columns that says when it happened."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        in_postgres, in_kafka = [self.source, self.relation], [self.brokers, self.topic]
+        if not ((all(in_postgres) and not any([*in_kafka, self.types])) or (all(in_kafka) and not any(in_postgres))):
+            raise MisplacedError("give `source` and `from` (a table), or `brokers`, `topic` and any `types` (Kafka)")
+        for key, name in (("time", self.time), *(("types", name) for name in self.types)):
+            if name not in self.columns:
+                raise MisplacedError(f"{name!r} is not under `columns`. {suggestion(name, list(self.columns))}", key)
+        return self
+
+
+class Join(Section):
+    type: Literal["join"]
+    """See [joins](joins.md)."""
+    left: Half
+    """One input."""
+    right: Half
+    """The other. Either half may come first."""
+    match: Columns = Field(min_length=1)
+    """The columns that both halves give, and that are equal in a pair. They are the table's key."""
+    within: Duration
+    """Such as `1h`: how far apart a pair's times may be, and how long a half waits."""
+    unmatched: Annotated[Literal["drop", "left", "right", "both"], AnyCase] = "drop"
+    """Which halves make a row with NULLs while they have no partner."""
+    derived: dict[Name, str] = {}
+    """`{column: a - b}`, of two numbers, or of two times in milliseconds."""
+    max_waiting: int = Field(10_000_000, ge=1)
+    """The check `waiting_halves` fails above this."""
+
+    url: ClassVar[None] = None
+    max_connections: ClassVar[int] = 3
+
+    @property
+    def behind(self) -> str | None:
+        """The source that has both halves, where the same join can be run in SQL."""
+        return self.left.source if self.left.source == self.right.source else None
+
+    @property
+    def fingerprint(self) -> str:
+        """What the rows depend on, and no address or password."""
+        unseen = {"brokers", "sasl", "tls"}
+        return self.model_dump_json(
+            exclude={"left": unseen, "right": unseen, "max_waiting": True}, exclude_defaults=True
+        )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        shared = self.left.columns.keys() & self.right.columns.keys()
+        if odd := shared ^ set(self.match) | (shared & {self.left.time, self.right.time}):
+            raise MisplacedError(
+                f"both halves give the `match` columns and no other, and neither's `time` is one. Look at {min(odd)!r}",
+                "match",
+            )
+        if taken := self.derived.keys() & (self.left.columns | self.right.columns):
+            raise MisplacedError("a half has a column of this name. Rename one", "derived", min(taken))
+        return self
