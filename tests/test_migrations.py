@@ -44,7 +44,7 @@ def test_an_applied_file_may_be_resaved_but_not_changed_or_lost(project):
         ("0099_x.sql", "CREATE VIEW analytics.v AS SELECT * FROM ${database}.t", "does not name its database"),
         ("0099_x.sql", "SELECT '${database}' /* ${database} */", "does not name its database"),
         ("0099_x.sql", "DROP VIEW ${database}.a; DROP VIEW ${database}.b", "exactly one statement"),
-        ("0099_x.sql", "CREATE VIEW ${database}.v ON CLUSTER ${cluster} AS SELECT 1", "only placeholder"),
+        ("0099_x.sql", "CREATE VIEW ${database}.v ON CLUSTER ${shards} AS SELECT 1", "only placeholder"),
         ("0099_x.sql", "CREATE VIEW ${database}.v AS SELEC 1", "failed, and later files were not run"),
         ("0001_twin.sql", "CREATE VIEW ${database}.v AS SELECT 1", "share a number"),
         ("view.sql", "CREATE VIEW ${database}.v AS SELECT 1", "has no number"),
