@@ -49,7 +49,7 @@ def compact(stream: Stream) -> Compacted:
 
 def _adopt(revision: Revision, landed: list[DataFile]) -> int:
     """Turn a shipper's files, of any size, into Parquet of bounded size. Return how much was set aside."""
-    stream, gatherer, bad = revision.stream, Gatherer(revision.stream.sizes.file_bytes // 2), 0
+    stream, gatherer, bad = revision.stream, Gatherer(revision.stream.sizes.file_bytes // 4), 0
     for file in landed:
         name = hashlib.sha256(file.identity.encode()).hexdigest()[:16]  # the same if this is done again
         try:

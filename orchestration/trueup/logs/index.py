@@ -9,6 +9,7 @@ import math
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from trueup.logs.stream import Sizes
 from trueup.logs.terms import Hashes, hashed
 
 _MOST_PROBES = 3
+_BUILDERS = 3
 
 
 @contextmanager
@@ -64,7 +66,8 @@ def built(rows: pa.Table, fields: Sequence[str], sizes: Sizes) -> list[bytes]:
         groups.append(_distinct(hashed(texts)[0]))
     shards = min(max(math.ceil(len(_distinct(np.concatenate(groups))) / sizes.shard_terms), 1), 1 << 16)
     dealt = [np.split(each, np.searchsorted(_shard_of(each, shards), np.arange(1, shards))) for each in groups]
-    return [_shard([parts[n] for parts in dealt]) for n in range(shards)]
+    with ThreadPoolExecutor(_BUILDERS) as threads:
+        return list(threads.map(_shard, zip(*dealt, strict=True)))
 
 
 def _distinct(hashes: Hashes) -> Hashes:
@@ -72,7 +75,7 @@ def _distinct(hashes: Hashes) -> Hashes:
     return np.concatenate([hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]]])
 
 
-def _shard(groups: list[Hashes]) -> bytes:
+def _shard(groups: Sequence[Hashes]) -> bytes:
     packed = io.BytesIO()
     with _folder() as folder, zipfile.ZipFile(packed, "w") as archive:
         index = tantivy.Index(_schema(), str(folder))

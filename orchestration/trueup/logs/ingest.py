@@ -35,7 +35,7 @@ def set_aside(stream: Stream, path: str, origin: str, bad: list[BadLine]) -> Non
 def ingest(stream: Stream, file: io.BufferedReader, origin: str) -> Ingested:
     if stream.is_table:
         raise TrueupError(f"{stream.name} is a table, and only its expired days are written here.")
-    done, seed, gatherer = Ingested(), secrets.randbits(SEED_BITS), Gatherer(stream.sizes.file_bytes // 2)
+    done, seed, gatherer = Ingested(), secrets.randbits(SEED_BITS), Gatherer(stream.sizes.file_bytes // 4)
 
     def store(rows: pa.Table) -> None:
         written, data = encoded(rows, stream.sizes)

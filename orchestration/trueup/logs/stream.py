@@ -25,10 +25,10 @@ class Sizes:
     """Bytes are those of rows in memory."""
 
     group_rows: int = 8192
-    file_bytes: int = 128 << 20
+    file_bytes: int = 256 << 20
     round_bytes: int = 256 << 20
     """How much one round of the compactor takes in."""
-    shard_terms: int = 32_768
+    shard_terms: int = 20_000
     grace_seconds: float = 600
     """How long replaced files stay, for searches that are under way."""
 
