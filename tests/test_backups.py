@@ -1,6 +1,7 @@
 """A backup restores into agreement, with the history that only it has."""
 
 import sample_events as events
+from harness import wait_for
 from sample_events import DAILY
 
 
@@ -10,15 +11,16 @@ def test_an_old_backup_restores_notices_the_gap_and_keeps_sealed_history(project
     project.pg("DELETE FROM events WHERE created_at < current_date - 6")
     project.sync()
     follower = project.spawn("sync", "--follow")
-    with events.live_writes(project, keys=3):
-        project.sync()
-        place = project.run("backup").out.strip()
+    project.pg("UPDATE events SET attempts = 5 WHERE id = 1")
+    wait_for(lambda: project.ch("SELECT 1 FROM events WHERE attempts = 5"), "the follower")
+    project.pg("UPDATE events SET attempts = 6 WHERE created_at > current_date - 1")  # in flight, perhaps
+    place = project.run("backup").out.strip()
     assert "already" in project.run("backup", place, expect=2).err
     follower.terminate()
     follower.wait()
     project.pg("""
         UPDATE events SET attempts = 7 WHERE created_at > current_date - 2;
-        DELETE FROM events WHERE id % 20 = 0 AND created_at > current_date - 2 OR id <= 3
+        DELETE FROM events WHERE id % 20 = 0 AND created_at > current_date - 2
     """)
     project.sync()
 
