@@ -91,11 +91,11 @@ def records(table: pa.Table) -> list[dict[str, Any]]:
     for column, chunks in zip(table.schema, table.columns, strict=True):
         if column.name in (TIME, ID):
             continue
-        values, type_ = chunks.combine_chunks(), column.type
+        field, values, type_ = field_of(column), chunks.combine_chunks(), column.type
         plain = pa.types.is_integer(type_) or pa.types.is_boolean(type_)
         plain |= pa.types.is_floating(type_) and pc.all(pc.is_finite(values)).as_py() is not False
         nested = type_ == JSON or pa.types.is_nested(type_)
         for record, value in zip(found, (values if plain else _text(values)).to_pylist(), strict=True):
             if value is not None:
-                record[field_of(column)] = orjson.loads(value) if nested else value
+                record[field] = orjson.loads(value) if nested else value
     return found

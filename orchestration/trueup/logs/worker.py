@@ -20,6 +20,7 @@ from trueup.logs.questions import Groups, Hit, Question, add
 FORMAT = 1
 ERRORS = {kind.__name__: kind for kind in (VanishedError, TransientError, TrueupError)}
 _MOST_GROUPS_AT_ONCE = 16
+_HITS_A_GROUP = 64  # a first guess. Each query of the engine has a fixed cost, so a second is worse than a spare group
 
 
 def handler(event: Mapping[str, Any], context: object = None, *, bucket: Bucket | None = None) -> dict[str, Any]:
@@ -78,15 +79,15 @@ class _Work:
             if self.question.condition.narrowed(times.min, times.max) != NOTHING:
                 spans[group] = (times.min, times.max)
         waiting = sorted(spans, key=lambda group: self.question.promise(*spans[group]))
-        columns, size = (
-            columns_of(reader.schema_arrow, self.question.fields),
-            1 if self.question.order else _MOST_GROUPS_AT_ONCE,
+        columns = columns_of(reader.schema_arrow, self.question.fields)
+        size = min(
+            self.question.limit // _HITS_A_GROUP + 1 if self.question.order else len(waiting), _MOST_GROUPS_AT_ONCE
         )
         while waiting and not self.question.is_settled(self.hits, *spans[waiting[0]]):
             groups, waiting, size = waiting[:size], waiting[size:], min(2 * size, _MOST_GROUPS_AT_ONCE)
             self.row_groups += len(groups)
             rows = reader.read_row_groups(groups, columns, use_threads=False)
-            self._take(rows, partial(_whole_rows, reader, groups))
+            self._take(rows, partial(_whole_rows, reader, groups, rows))
 
     def _take(self, rows: pa.Table, whole_rows: Callable[[list[int]], pa.Table]) -> None:
         question = self.question
@@ -101,11 +102,21 @@ class _Work:
                 found[place].record.update(record)
 
 
-def _whole_rows(reader: Any, groups: list[int], places: list[int]) -> pa.Table:
+def _whole_rows(reader: Any, groups: list[int], read: pa.Table, places: list[int]) -> pa.Table:
     """The other columns are read only for the row groups that have a hit."""
+    schema = reader.schema_arrow
     starts = np.cumsum([0, *(reader.metadata.row_group(group).num_rows for group in groups)])
-    owners = np.searchsorted(starts, places, "right") - 1
-    return pa.concat_tables(
-        reader.read_row_group(groups[n], use_threads=False).take(np.array(places)[owners == n] - starts[n])
-        for n in np.unique(owners)
+    owners, others = (
+        np.searchsorted(starts, places, "right") - 1,
+        [n for n in schema.names if n not in read.schema.names],
     )
+    rest = (
+        pa.concat_tables(
+            reader.read_row_group(groups[n], others, use_threads=False).take(np.array(places)[owners == n] - starts[n])
+            for n in np.unique(owners)
+        )
+        if others
+        else None
+    )
+    chosen = read.take(places)
+    return pa.table([rest[n] if rest and n in others else chosen[n] for n in schema.names], schema=schema)
