@@ -41,7 +41,8 @@ with tempfile.TemporaryDirectory(prefix="trueup-bench-") as folder:
     try:
         postgres.start()
         rig = Rig(Path(folder), postgres, options.rows)
-        for name in options.only:
+        # `join` grows this process, and a child's peak memory starts from its parent's.
+        for name in sorted(options.only, key=lambda name: name == "join"):
             print(f"## {name}\n", flush=True)
             (SECTIONS | LONG)[name](rig, options.runs)
     finally:
