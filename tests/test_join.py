@@ -152,6 +152,7 @@ def test_late_commits_time_outs_bad_halves_and_the_checks(joined):
     assert differences(joined, "left") == []
 
     graph = trueup.definitions(joined.root).resolve_asset_graph()
+    assert graph.get(dg.AssetKey(["clickhouse", "deliveries"])).partitions_def.get_num_partitions() == 2
     join = graph.get(dg.AssetKey(["join", "pairs"]))
     assert {key.to_user_string() for key in join.parent_keys} == {"app/sent", "app/acks", "trueup/migrations"}
     assert join.child_keys == {dg.AssetKey(["clickhouse", "deliveries"])}

@@ -6,6 +6,7 @@ the shard that its word is in. A term is 24 bits of a token's hash: a collision 
 
 import io
 import math
+import os
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -26,11 +27,12 @@ from trueup.logs.terms import Hashes, hashed
 
 _MOST_PROBES = 3
 _BUILDERS = 3
+_IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # a busy disk would hold every probe up
 
 
 @contextmanager
 def _folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="trueup-index-", ignore_cleanup_errors=True) as parent:
+    with tempfile.TemporaryDirectory(prefix="trueup-index-", dir=_IN_MEMORY, ignore_cleanup_errors=True) as parent:
         (folder := Path(parent) / "open").mkdir()
         try:
             yield folder

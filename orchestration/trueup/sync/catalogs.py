@@ -11,7 +11,7 @@ from trueup.sync.session import Session
 
 def has_catalog(session: Session, source: str) -> bool:
     """Whether its tables' columns are those of a Postgres that can be asked."""
-    return session.workspace.source(source).type in ("postgres", "debezium") and session.workspace.has_postgres(source)
+    return session.workspace.source(source).type != "airbyte" and session.workspace.has_postgres(source)
 
 
 def described_without_catalog(session: Session, source: str, relation: str) -> Relation:

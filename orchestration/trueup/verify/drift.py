@@ -24,7 +24,7 @@ def drift_of(session: Session, layout: Layout) -> list[Drift]:
     if layout.join and not session.can_read(layout):
         return []  # its columns are declared, and a half that does not fit them is set aside
     try:
-        if layout.join or has_catalog(session, layout.source):
+        if has_catalog(session, layout.source):
             relation = session.source(layout.source).relation(layout)
         else:
             relation = described_without_catalog(session, layout.source, layout.relation)
