@@ -8,7 +8,8 @@ x-trueup: &trueup
   environment:
     DEMO_DATABASE_URL: postgresql://postgres:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/postgres
     DEMO_STATE_URL: postgresql://postgres:${POSTGRES_PASSWORD}@postgres:5432/trueup_state
-    DAGSTER_DATABASE_URL: postgresql://postgres:${POSTGRES_PASSWORD}@postgres:5432/dagster
+    # SQLAlchemy would choose psycopg 3, on which Dagster's NOTIFY fails.
+    DAGSTER_DATABASE_URL: postgresql+psycopg2://postgres:${POSTGRES_PASSWORD}@postgres:5432/dagster
     DEMO_CLICKHOUSE_URL: http://trueup:${CLICKHOUSE_PASSWORD:?set it in .env}@clickhouse:8123
   depends_on:
     first-sync: {condition: service_completed_successfully}
