@@ -46,9 +46,9 @@ def test_the_demo_and_a_dg_project_outside_the_checkout(project, tmp_path, origi
         program=uv,
     )
     inside = {"PATH": f"{venv / 'bin'}:{os.environ['PATH']}", "VIRTUAL_ENV": str(venv), "DAGSTER_HOME": str(tmp_path)}
-    inside["DG_CLI_CONFIG"] = str(tmp_path / "dg.toml")
+    inside["DG_CLI_CONFIG"] = str(tmp_path / "dg-settings.toml")
     (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}\n")
-    (tmp_path / "dg.toml").write_text("[cli.telemetry]\nenabled = false\n")
+    (tmp_path / "dg-settings.toml").write_text("[cli.telemetry]\nenabled = false\n")
     inside["DAGSTER_DG_UPDATE_CHECK_ENABLED"] = "0"
 
     def run(script):
