@@ -76,6 +76,7 @@ def test_the_source_check_allows_for_what_airbyte_cuts_and_for_nothing_else(proj
     project.run("verify", "--repair")
 
 
+@pytest.mark.extended
 def test_a_value_that_airbyte_nulled_is_set_aside_and_its_schema_changes_are_planned(project, airbyte):
     project.pg("UPDATE orders SET due = '2500-01-01' WHERE id = 4")
     assert "column 'due' lost its value in Airbyte" in project.sync(expect=1).err

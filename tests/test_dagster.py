@@ -216,6 +216,7 @@ def test_a_failed_agreement_check_alerts_and_blocks_dbt_in_later_runs_too(projec
     assert built() == (True, {"stg_other", "stg_events", "mart_events_daily"})
 
 
+@pytest.mark.extended
 def test_the_snapshot_schedule_and_a_dbt_project_that_does_not_parse(project, instance):
     project.pg("CREATE TABLE t (a int)")
     dbt_files.scaffold(project.root / "dbt_project", {"gone": "at"})

@@ -145,7 +145,9 @@ def test_a_keyless_table_is_behind_or_damaged_and_verify_knows_which(project):
     project.assert_table("t")
 
 
-@pytest.mark.parametrize("times", [12, pytest.param(100, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    "times", [pytest.param(12, marks=pytest.mark.extended), pytest.param(100, marks=pytest.mark.soak)]
+)
 def test_verifies_under_hot_writes_raise_no_alarm_and_a_planted_fault_is_found(project, times):
     events.start(project)
     follower = project.spawn("sync", "--follow")
@@ -218,6 +220,7 @@ def test_mixed_case_keys_under_a_language_collation(project):
     project.assert_table("t")
 
 
+@pytest.mark.extended
 def test_a_rollup_added_and_then_changed_during_writes_equals_the_raw_table(project):
     events.create(project)
     tables = events.declaration()
