@@ -136,7 +136,10 @@ def test_files_as_people_save_them_and_lines_that_are_set_aside(cli):
         pa.table({"timestamp": [START, None], "message": ["Five", "six"], "http": [{"status": 200}] * 2}),
         cli.root / "b",
     )
-    cli.run("logs", "ingest", "app", "b", expect=1)
+    (cli.root / "cut.gz").write_bytes(gzip.compress(text)[:12])
+    assert "files before cut.gz are stored" in cli.run("logs", "ingest", "app", "b", "cut.gz", expect=2).err
+    for folder in ("fresh", "landing", "manifests", "data", "index"):
+        logs.stream.bucket.put(f"{folder}/.DS_Store", b"\0")
     logs.stream.bucket.put("landing/cut.gz", gzip.compress(text)[:40])
     assert "cannot be read" in cli.run("logs", "search", "app", "five").err
     cli.run("logs", "compact", "app", expect=1)

@@ -12,6 +12,7 @@ import typer
 
 from trueup.cli.output import say, say_table
 from trueup.cli.reads import Host, Port, listen
+from trueup.errors import TrueupError
 from trueup.progress import counted, log
 
 app = typer.Typer(help="Write and search logs and archived days.", no_args_is_help=True, rich_markup_mode=None)
@@ -36,7 +37,12 @@ def ingest(
     for path in files or [Path("-")]:
         piped = str(path) == "-"
         with cast(BufferedReader, sys.stdin.buffer) if piped else path.open("rb") as file:
-            done.append(ingest(target, file, "stdin" if piped else str(path)))
+            try:
+                done.append(ingest(target, file, "stdin" if piped else str(path)))
+            except TrueupError:
+                if done:
+                    log.warning("The files before %s are stored. Leave them out, or they count twice.", path)
+                raise
     bad = sum(each.set_aside for each in done)
     say(f"{counted(sum(each.lines for each in done), 'line')} stored, {bad:,} set aside.")
     if bad:

@@ -69,8 +69,9 @@ class Bucket:
             raise TransientError(f"Cannot use the archive at {self.url}: {said.partition('<')[0][:300]}") from None
 
     def listed(self, folder: str) -> list[Stored]:
+        """Without hidden files, such as a file browser leaves."""
         with self._explained():
-            found = self._store.list(folder).collect()
+            found = [o for o in self._store.list(folder).collect() if not o["path"].rpartition("/")[2].startswith(".")]
         stored = (Stored(o["path"], o["size"], o["last_modified"].timestamp(), o["e_tag"] or "") for o in found)
         return sorted(stored, key=lambda each: each.path)
 

@@ -75,7 +75,7 @@ def written(bucket: Bucket) -> list[Stored]:
 
 
 def _is_unfinished(path: str) -> bool:
-    return path.rpartition("/")[2].startswith((".", "_")) or path.endswith((".tmp", ".part"))
+    return path.rpartition("/")[2].startswith("_") or path.endswith((".tmp", ".part"))
 
 
 def read(bucket: Bucket, stored: Stored) -> Manifest:
