@@ -28,7 +28,7 @@ from trueup.errors import TrueupError
 TRUEUP = Path(sys.executable).with_name("trueup")
 REPOSITORY = Path(__file__).parents[1]
 KEPT_TYPES = "int2 int4 int8 float4 float8 numeric bool uuid bytea date timestamp timestamptz".split()  # noqa: SIM905
-_ON_PARTS = r"^((?:ALTER|OPTIMIZE|TRUNCATE) TABLE|SYSTEM \w+ (?:TTL )?MERGES) (?=\w+(?: |$))"
+_ON_PARTS = r"^((?:ALTER|OPTIMIZE|TRUNCATE|DETACH|ATTACH) TABLE|SYSTEM \w+ (?:TTL )?MERGES) (\w+)(?= |$)"
 
 
 @dataclass
@@ -113,9 +113,15 @@ class Project:
 
     def ch(self, sql):
         if not sql.lstrip().lower().startswith(("select", "with")):
-            stored = rf"\1 {self.database}_local." if self.cluster else r"\1 "  # a Distributed table has no parts
-            return self.client.command(re.sub(_ON_PARTS, stored, sql))
+            return self.client.command(re.sub(_ON_PARTS, self._on_the_shard, sql) if self.cluster else sql)
         return self.client.query(sql, query_formats={"String": "bytes"}).result_rows
+
+    def _on_the_shard(self, statement):
+        """A Distributed table has no parts, so name the table behind it."""
+        verb, table = statement.groups()
+        where = f"WHERE database = '{self.database}_local' AND table = '{table}'"
+        local = self.ch(f"SELECT 1 FROM system.tables {where} UNION ALL SELECT 1 FROM system.detached_tables {where}")
+        return f"{verb} {self.database}_local.{table}" if local else statement[0]
 
     def declare(self, tables, source=None, **top):
         """`tables` is YAML. Each table's `source` and `from` may be left out."""

@@ -271,8 +271,8 @@ def test_random_transactions_cuts_and_replays_equal_postgres(project, monkeypatc
     tables = [
         name.decode()
         for (name,) in project.ch(
-            "SELECT name FROM system.tables WHERE database = currentDatabase() AND engine LIKE '%MergeTree' "
-            "AND name != '_tu_ledger'"
+            "SELECT name FROM system.tables WHERE database IN (currentDatabase(), currentDatabase() || '_local') "
+            "AND engine LIKE '%MergeTree' AND name != '_tu_ledger'"
         )
     ]
     for table in tables:
