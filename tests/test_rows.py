@@ -261,6 +261,21 @@ def test_a_batch_sent_twice_counts_once_and_equal_batches_count_both(project):
     events.assert_all(project)
 
 
+def test_a_row_is_cancelled_once_when_its_key_table_merges_before_its_raw_table(project):
+    events.start(project, rows=30)
+    project.ch("SYSTEM STOP MERGES events_raw")
+    for change in ("DELETE FROM events WHERE id = 4", "UPDATE events SET team = 9 WHERE id = 7"):
+        project.pg(change)
+        project.sync()
+    project.ch("OPTIMIZE TABLE _tu_keys_events FINAL")  # forgets where rows 4 and 7 were
+    project.pg("""
+        INSERT INTO events VALUES (4, 8, 1, 'sent', 1);
+        UPDATE events SET attempts = 5 WHERE id IN (3, 7)
+    """)
+    project.sync()
+    events.assert_all(project)
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in range(1, 8))])
 def test_random_transactions_cuts_and_replays_equal_postgres(project, monkeypatch, seed):
     monkeypatch.setattr("trueup.store.raw._MANY_KEYS", 2)
@@ -290,6 +305,10 @@ def test_random_transactions_cuts_and_replays_equal_postgres(project, monkeypatc
         monkeypatch.setattr(stream, "BATCH_BYTES", rng.choice([300, 2000, 1 << 20]))
         project.sync()
         events.assert_all(project)
+        for table in rng.sample(sorted(tables), 2):  # tables merge at their own times
+            project.ch(f"SYSTEM START MERGES {table}")
+            project.ch(f"OPTIMIZE TABLE {table} FINAL")
+            project.ch(f"SYSTEM STOP MERGES {table}")
     for table in tables:
         project.ch(f"SYSTEM START MERGES {table}")
         project.ch(f"OPTIMIZE TABLE {table} FINAL")

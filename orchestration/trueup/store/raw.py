@@ -61,14 +61,14 @@ class RawTable:
         asked = f"({self.identity_sql}) IN (SELECT * FROM {BATCH})"
         if layout.key and not damaged:
             keys = self._perhaps_stored(keys, lookup.table if lookup else layout.raw)
-            # The places only choose the granules, as matching each row against them costs more than reading it.
+            # A row at any other place is dead, and its cancel row may be in a granule that is not read.
             order = ch_names(layout.order_by)
             places = (
                 lookup and f"({order}) IN (SELECT {order} FROM {self.clickhouse.table(lookup.table)} WHERE {asked})"
             )
             sql = (
                 f"SELECT {fields}, toInt64(_sign) AS {NET} FROM {self.name} FINAL PREWHERE {asked} "
-                f"WHERE indexHint({places or 'true'}) AND {live}"
+                f"WHERE {places or 'true'} AND {live}"
             )
         else:
             if lookup:
