@@ -187,7 +187,7 @@ def _elsewhere(clickhouse: ClickHouse, layout: Layout, erased: Erased) -> list[s
 
 
 def _old_parts(clickhouse: ClickHouse, layout: Layout) -> list[str]:
-    """ClickHouse unlinks the parts that it has replaced after `old_parts_lifetime`."""
+    """ClickHouse unlinks the parts that it has replaced at its first clean-up after `old_parts_lifetime`."""
     tables = ", ".join(
         map(ch_text, [layout.raw, "_tu_rejected", "_tu_departed", *(s.table for s in summaries(layout))])
     )
@@ -196,10 +196,13 @@ def _old_parts(clickhouse: ClickHouse, layout: Layout) -> list[str]:
         f"SELECT count() FROM {clickhouse.cluster.system('parts')} WHERE database IN ({databases}) "
         f"AND table IN ({tables}) AND NOT active AND toUnixTimestamp(remove_time) <= {now}"
     )
-    lifetime = int(clickhouse.value("SELECT value FROM system.merge_tree_settings WHERE name = 'old_parts_lifetime'"))
+    lifetime = clickhouse.value(
+        "SELECT sum(toUInt32(value)) FROM system.merge_tree_settings "
+        "WHERE name IN ('old_parts_lifetime', 'max_cleanup_delay_period')"
+    )
     deadline = time.monotonic() + _OLD_PARTS_PATIENCE * (lifetime < _OLD_PARTS_PATIENCE)
     while clickhouse.value(replaced):
         if time.monotonic() > deadline:
-            return [f"No query can reach the replaced parts. ClickHouse unlinks their files in about {lifetime} s"]
+            return [f"No query can reach the replaced parts. ClickHouse unlinks their files within about {lifetime} s"]
         time.sleep(0.5)
     return ["The replaced parts are gone from the disk"]

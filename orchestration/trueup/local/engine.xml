@@ -18,6 +18,10 @@
         <!-- Merged parts are synced too, which lets the many small parts of a stream go early. -->
         <min_rows_to_fsync_after_merge>1</min_rows_to_fsync_after_merge>
         <old_parts_lifetime>10</old_parts_lifetime>
+        <!-- `erase` waits for replaced parts to go, and a quiet table would look for them only every five minutes. -->
+        <cleanup_delay_period>5</cleanup_delay_period>
+        <max_cleanup_delay_period>10</max_cleanup_delay_period>
+        <cleanup_delay_period_random_add>2</cleanup_delay_period_random_add>
         <!-- The defaults assume a pool of 16 threads. -->
         <number_of_free_entries_in_pool_to_execute_mutation>2</number_of_free_entries_in_pool_to_execute_mutation>
         <number_of_free_entries_in_pool_to_lower_max_size_of_merge>2</number_of_free_entries_in_pool_to_lower_max_size_of_merge>
