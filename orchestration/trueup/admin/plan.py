@@ -1,24 +1,21 @@
 """`plan`: compares the declaration, the source and ch_ddl/, and works out the files to write."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from trueup.admin import dbt_files
+from trueup.admin.resolve_rollups import check_planned
 from trueup.admin.survey import resolved_tables
 from trueup.admin.withdrawal import withdraw
-from trueup.errors import TransientError, TrueupError
-from trueup.quoting import ch_name, ch_text
+from trueup.errors import TrueupError
 from trueup.schema.changes import migration_of, succeeding_all
 from trueup.schema.draft import Draft
 from trueup.schema.explanation import explained
-from trueup.schema.expressions import bare_code, without_comments
 from trueup.schema.layout import Layout
 from trueup.schema.migrations import FORMAT, read_files
 from trueup.schema.record import TableFile, read_record, refuse_unmerged, table_path
-from trueup.store.client import ClickHouse
 from trueup.sync.connections import Connections
 from trueup.workspace.folder import Workspace
 from trueup.workspace.reader import read_text
@@ -59,7 +56,7 @@ def make_plan(workspace: Workspace, renames: Sequence[str] = (), *, again: bool 
     old = {name: was for name in names if (was := next(filter(None, states[name].values()), None))}
     resolved, first_days = resolved_tables(workspace, old, _parsed_renames(renames, old))
     new = {name: succeeding_all(filter(None, states[name].values()), each) for name, each in resolved.items()}
-    _check_filters(workspace, [layout for name, layout in new.items() if layout != old.get(name)])
+    check_planned(workspace, old, new)
     _check_names(old, new)
     with Connections(workspace) as connections:
         scannable = {name for name in workspace.declaration.sources if connections.source(name).can_scan}
@@ -112,33 +109,4 @@ def _check_names(old: dict[str, Layout], new: dict[str, Layout]) -> None:
         if moved := [each for each in (name, *layout.rollups) if owners.get(each, name) != name]:
             raise TrueupError(
                 f"{moved[0]} is a rollup of {owners[moved[0]]}. Remove it in one plan, and reuse its name in the next."
-            )
-
-
-def _check_filters(workspace: Workspace, layouts: list[Layout]) -> None:
-    """A `where` that ClickHouse cannot run would fail halfway through the migrations."""
-    filters = [(each, name, r.where) for each in layouts for name, r in each.rollups.items() if r.where]
-    if not filters:
-        return
-    clickhouse = ClickHouse(workspace.clickhouse(), workspace.database)
-    for layout, name, where in filters:
-        path, code = ("tables", layout.name, "rollups", name, "where"), bare_code(where)
-        if ";" in code or "${" in where or re.search(r"\b(select|arrayjoin)\b", code, re.I):
-            raise workspace.file.error(path, "write one condition on the row's own columns, with no subquery")
-        row = ", ".join(
-            f"materialize(defaultValueOfTypeName({ch_text(c.plain_type)})) AS {ch_name(c.name)}" for c in layout.columns
-        )
-        called = dict.fromkeys(re.findall(r"(\w+)\s*\(", code))
-        try:
-            clickhouse.run(f"SELECT count() FROM (SELECT {row} FROM numbers(0)) WHERE ({without_comments(where)})")
-            clickhouse.run(f"EXPLAIN AST SELECT {without_comments(where)}")
-        except TransientError:
-            raise
-        except TrueupError as error:
-            raise workspace.file.error(
-                path, re.sub(r"[.:]? [Ii]n scope SELECT.*?(\. Maybe|$)", r"\1", str(error), flags=re.S)
-            ) from None
-        if changing := next(filter(clickhouse.server.can_change, called), None):
-            raise workspace.file.error(
-                path, f"{changing}() can answer differently when a row is taken back. Filter on the view instead"
             )

@@ -11,8 +11,9 @@ from dataclasses import replace
 from trueup.quoting import ch_name, ch_text
 from trueup.schema import ddl, steps
 from trueup.schema.expressions import row_hash
+from trueup.schema.inheritance import inherited_rows
 from trueup.schema.layout import QUIET_BIT, Layout
-from trueup.schema.lineage import inherited_rows, keeps_values, predecessors, widens
+from trueup.schema.lineage import keeps_values, predecessors, widens
 from trueup.schema.placement import named
 from trueup.schema.rollups import rollups, summaries
 from trueup.schema.steps import Step

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from trueup.schema.changes import Alteration
+from trueup.schema.inheritance import inherited_rows
 from trueup.schema.layout import Layout
-from trueup.schema.lineage import inherited_rows, predecessors
+from trueup.schema.lineage import predecessors
 
 
 def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], *, can_reread: bool) -> Iterator[str]:

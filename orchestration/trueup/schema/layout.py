@@ -7,8 +7,9 @@ from functools import cached_property
 from pydantic import BaseModel, ConfigDict
 
 from trueup.schema.joins import JoinPlan
-from trueup.schema.types import TIMES, Column
-from trueup.workspace.declaration import Capture, Partitioning, Rollup
+from trueup.schema.types import TIMES, Column, Expression
+from trueup.workspace.declaration import Capture, Partitioning
+from trueup.workspace.rollups import Link, Rollup
 
 GRACE_DAYS = 3
 """How long an expired day stays on disk, so that the TTL never races a write, a repair or a seal."""
@@ -34,6 +35,10 @@ class Layout(BaseModel):
     capture: Capture
     cursor: str | None = None
     columns: tuple[Column, ...]
+    """Those that are stored."""
+    inputs: tuple[Column, ...] = ()
+    """The source's columns that are read, and not stored as they are."""
+    where: Expression | None = None
     key: tuple[str, ...] = ()
     key_enforced: bool = False
     """A unique index kept the key unique when this was planned, so the table pauses if none does."""
@@ -49,6 +54,8 @@ class Layout(BaseModel):
     archive: bool = False
     """Its raw rows go once their day is archived, and never by the clock."""
     lookups: tuple[str, ...] = ()
+    links: dict[str, Link] = {}
+    metrics: dict[str, str] = {}
     rollups: dict[str, Rollup] = {}
     generations: dict[str, int] = {}
     """How often each rollup has been rebuilt. Each generation's sums are a table of their own."""

@@ -7,6 +7,8 @@ from typing import Literal
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field
 
+from trueup.workspace.declaration import Masking
+
 Kind = Literal[
     "int16", "int32", "int64", "float32", "float64", "bool", "uuid", "date", "timestamp", "timestamptz",
     "decimal", "bytes", "text",
@@ -51,6 +53,23 @@ _STORED: dict[Kind, tuple[str, pa.DataType]] = {
 }
 
 
+class Expression(BaseModel):
+    """In Postgres's SQL, on one row of the source."""
+
+    model_config = ConfigDict(frozen=True)
+
+    sql: str
+    reads: tuple[str, ...] = ()
+    """The source's columns."""
+    calls: tuple[str, ...] = ()
+    """The functions that are not built into Postgres, each with the types of its arguments."""
+
+    @property
+    def enclosed(self) -> str:
+        """It may end in a comment."""
+        return f"({self.sql}\n)"
+
+
 class Column(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -72,8 +91,17 @@ class Column(BaseModel):
     """Its earlier names, which old messages still use."""
     default: str | None = None
     """For a source that cannot be asked: Postgres's text for the rows that are older than the column."""
+    computed: Expression | None = None
+    mask: Masking | None = None
+    droppable: bool = False
+    """If the source drops it, it is NULL from then on."""
     few_years: bool = Field(False, exclude=True)
     """The server at hand holds only the days of `FEW_YEARS`. That is never stored, because servers are upgraded."""
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether it holds the values of the source's column of the same name."""
+        return not (self.computed or self.mask)
 
     @property
     def element_type(self) -> str:

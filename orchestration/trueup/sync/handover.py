@@ -10,8 +10,8 @@ from trueup.failpoints import failpoint
 from trueup.locks import table_lock
 from trueup.schema.changes import Alteration
 from trueup.schema.expressions import within
+from trueup.schema.inheritance import inherited_rows
 from trueup.schema.layout import Layout
-from trueup.schema.lineage import inherited_rows
 from trueup.schema.rollups import RollupSql, rollups, summaries
 from trueup.schema.stages import Stage
 from trueup.store.claim import Claim

@@ -9,12 +9,14 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from trueup.workspace.joins import Join
+from trueup.workspace.rollups import Link, Rollup
 from trueup.workspace.scalars import AnyCase, Columns, Cron, DayCount, Duration, Metric, Name
 from trueup.workspace.sections import MisplacedError, Section, suggestion
 from trueup.workspace.sources import Source
 
 Capture = Literal["cdc", "cursor", "snapshot"]
 Partitioning = Literal["day", "month", "none"]
+Masking = Literal["hash", "drop"]
 
 
 class ClickHouse(Section):
@@ -63,19 +65,6 @@ class LogStream(Section):
     """The field that a bare word is looked for in."""
 
 
-class Rollup(Section):
-    grain: Annotated[Literal["minute", "hour", "day"], AnyCase]
-    """In UTC."""
-    by: Columns = ()
-    """Columns to group by, after the tenant."""
-    where: str | None = None
-    """A ClickHouse condition on the row. Subqueries and functions such as `now()` are refused."""
-    retention_days: DayCount | None = None
-    """Whole days of the rollup to keep. By default, all."""
-    metrics: dict[Name, Metric] = Field(min_length=1)
-    """By name: `count`, `count(col)`, `sum(col)`, `avg(col)`, `count_distinct(col)`, or one divided by another."""
-
-
 class Table(Section):
     source: str
     """A name under `sources`."""
@@ -98,6 +87,14 @@ class Table(Section):
     """Raw rows: today and this many whole days before. By default, all. See [retention](retention.md)."""
     source_retention_days: DayCount | None = None
     """The application prunes rows older than this, and ClickHouse keeps them."""
+    where: str | None = None
+    """A condition in Postgres's SQL. Only the [rows that match](rows.md#filter-rows) are kept."""
+    computed: dict[Name, str] = {}
+    """By name: an [expression in Postgres's SQL](rows.md#compute-columns). It may read excluded columns."""
+    mask: dict[str, Annotated[Masking, AnyCase]] = {}
+    """By column: `hash` stores a [keyed hash](rows.md#mask-columns) of each value, and `drop` stores NULL."""
+    on_drop_column: Annotated[Literal["pause", "keep"], AnyCase] = "pause"
+    """With `keep`, the table [flows on](rows.md#dropped-columns) when the source drops a column that nothing needs."""
     exclude: Columns = ()
     """Columns that are never stored or logged."""
     columns: Columns | None = None
@@ -114,6 +111,10 @@ class Table(Section):
     """The lag at which the freshness check fails. By default `5m`, or `2h` for `snapshot` and Airbyte."""
     archive: bool = False
     """Write each day to the [archive](logs.md#expired-days) before its raw rows go. It needs `retention_days`."""
+    links: dict[Name, Link] = {}
+    """Other tables whose columns a question may use, as in `--by account.plan`."""
+    metrics: dict[Name, Metric] = {}
+    """Names for metrics, which questions and rollups may use."""
     rollups: dict[Name, Rollup] = {}
     """By the name of each one's view."""
 

@@ -1,0 +1,91 @@
+"""Works out a table's stored columns from its declaration and the source's catalog."""
+
+from collections.abc import Iterable, Mapping
+
+from trueup.errors import TrueupError
+from trueup.schema.drift import renames as renames_in
+from trueup.schema.layout import Layout
+from trueup.schema.relation import Relation
+from trueup.schema.types import Column
+from trueup.sources.protocol import Source
+from trueup.workspace.scalars import is_reserved
+from trueup.workspace.sections import suggestion
+
+
+class StoredColumns:
+    def __init__(
+        self, source: Source, name: str, relation: Relation, previous: Layout | None, renames: Mapping[str, str]
+    ) -> None:
+        """`renames` are new names by old ones, beyond those that the catalog shows."""
+        self._source, self._name, self._relation, self._previous = source, name, relation, previous
+        self._table = source.workspace.declaration.tables[name]
+        self._renames = {**renames_in(relation, previous), **renames} if previous else {}
+        self.by_name = {column.name: self._encoded(column) for column in self._chosen()}
+
+    def error(self, message: str, *path: str) -> TrueupError:
+        return self._source.workspace.file.error(("tables", self._name, *path), message)
+
+    def _chosen(self) -> list[Column]:
+        table, available = self._table, {each.name: each.column() for each in self._relation.attributes}
+        for key, names in (
+            ("columns", table.columns or ()),
+            ("exclude", table.exclude),
+            ("types", table.types),
+        ):
+            for name in names:
+                if name not in available:
+                    raise self.error(self._no_column(name, list(available)), key)
+        for name, override in table.types.items():
+            try:
+                available[name] = available[name].overridden(override)
+            except ValueError as error:
+                raise self.error(str(error), "types", name) from None
+        wanted = [n for n in available if n not in table.exclude and (table.columns is None or n in table.columns)]
+        if reserved := list(filter(is_reserved, wanted)):
+            raise self.error(f"Trueup uses the column name {reserved[0]!r} itself. Add it to `exclude`")
+        nested = [name.partition(".")[0] for name in wanted if "." in name and available[name].array]
+        if len(set(nested)) < len(nested):
+            raise self.error("ClickHouse ties together arrays named like a.b and a.c. Give them `types: text`")
+        if not wanted:
+            raise self.error("no column is left to store")
+        return [available[name] for name in wanted]
+
+    def _encoded(self, column: Column) -> Column:
+        """An encoding is chosen once. Statistics differ between environments and over time."""
+        table, previous = self._table, self._previous
+        key = self._relation.key if table.key is None else table.key
+        few, nullable = column.name in self._relation.few_values and column.name not in key, column.nullable
+        formerly, default = tuple[str, ...](), None
+        was = next((old for old, new in self._renames.items() if new == column.name), column.name)
+        if previous and was in previous.names:
+            earlier = previous.column(was)
+            few, default = earlier.few_values, earlier.default if earlier.kind == column.kind else None
+            formerly = earlier.formerly if was == column.name else (*earlier.formerly, was)
+            nullable |= earlier.nullable and column.name not in key  # rows that the source lacks may hold NULL
+        elif previous and (table.source_retention_days or not self._source.can_scan):
+            default = column.default  # there are stored rows that nothing can be asked about
+            nullable |= default is None
+        # Only a Postgres table can say that a column is NOT NULL. Elsewhere the key is taken at its word.
+        nullable &= not ((table.extract or not self._source.keys_can_be_null) and column.name in key)
+        few &= column.kind == "text" and not column.array
+        return column.model_copy(
+            update={"few_values": few, "nullable": nullable, "formerly": formerly, "default": default}
+        )
+
+    def named(self, name: str, *path: str) -> Column:
+        if name in self.by_name:
+            return self.by_name[name]
+        if self._relation.attribute(name):
+            raise self.error(f"column {name!r} is needed here, so it cannot be left out", *path)
+        raise self.error(self._no_column(name, list(self.by_name)), *path)
+
+    def _no_column(self, name: str, choices: list[str]) -> str:
+        if name in self._renames:
+            return f"column {name!r} was renamed to {self._renames[name]!r}. Write that here"
+        return f"the source has no column {name!r}. {suggestion(name, choices)}"
+
+    def scalars(self, names: Iterable[str], *path: str) -> list[Column]:
+        columns = [self.named(name, *path) for name in names]
+        if arrays := [column.name for column in columns if column.array]:
+            raise self.error(f"{arrays[0]!r} is an array. Use another column, or give it `types: text`", *path)
+        return columns
