@@ -16,6 +16,7 @@ from harness import connect, sampled, wait_for
 from trueup.errors import TransientError, TrueupError
 from trueup.local import engine
 from trueup.pipeline.apply import apply_rows
+from trueup.pipeline.transform import Transform
 from trueup.postgres import database, reader
 from trueup.sources.postgres import load
 from trueup.sync.connections import Connections
@@ -114,7 +115,7 @@ def test_a_writer_that_lost_its_lock_is_refused(project):
         project.pg("UPDATE events SET attempts = 30 WHERE id = 1")
         project.sync()
         with pytest.raises(TransientError, match="refused"):
-            apply_rows(writer, old_rows)
+            apply_rows(writer, old_rows, Transform(writer.layout))
     events.assert_all(project)
 
 

@@ -1,6 +1,7 @@
 """A new type of source needs only its own code. docs/sources.md walks through this one."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -91,7 +92,9 @@ class JournalStream(Stream):
         changes = Changes(texts(rows), np.array([PRESENT if row["colour"] else MOVED for row in rows]))
         return Delivery(
             layout,
-            apply=lambda writer: apply(writer, fold(changes, layout.key), lambda keys: self.source.fetch(layout, keys)),
+            apply=lambda writer: apply(
+                writer, fold(changes, layout.key), partial(self.source.fetch, layout), self.source.transform(layout)
+            ),
             applied=lambda _: self.applied.update({layout.name: end}),
         )
 

@@ -48,7 +48,8 @@ def _differences(project, table, today):
     """Pruned rows are remembered by a few columns, which no DDL changes."""
     t, kept, found = table.name, first_open_day(table, today), Differences()
     whole = today - timedelta(SOURCE_KEEPS - 1) if table.prunes else date(2000, 1, 1)
-    ever = f"(SELECT id, org, amount, at FROM {table.rows} UNION ALL TABLE {t}_pruned) AS ever"
+    rows = f"(SELECT * FROM {table.rows} WHERE {table.matching}) AS matching"
+    ever = f"(SELECT id, org, amount, at FROM {rows} UNION ALL TABLE {t}_pruned) AS ever"
     where = f"WHERE database = currentDatabase() AND table = '{t}'"
     columns = ", ".join(name.decode() for (name,) in project.ch(f"SELECT name FROM system.columns {where}"))
     recent = f"WHERE at >= '{max(kept, whole)}'"

@@ -5,7 +5,11 @@ from datetime import date, timedelta
 
 SOURCE_KEEPS = 6
 MOST_MIDNIGHTS = 2
+SECRET = "the simulation's secret, of enough characters"
+WHERES = ["org <> 3", "org <> 3 AND id % 7 <> 2 OR length(body) > 99"]
+SIZES = ["length(body)", "length(concat(body, status))"]
 TYPES = """
+CREATE EXTENSION pgcrypto;
 CREATE TYPE mood AS ENUM ('queued', 'sent', 'failed');
 CREATE DOMAIN checked_mood AS mood;
 CREATE TYPE pair AS (a int, moods checked_mood[]);
@@ -47,6 +51,26 @@ class Table:
     @property
     def rows(self):
         return self.more.get("from", self.name)
+
+    def remodel(self, rng):
+        """Rows that the source has pruned could not follow a change, so such a table is modelled only once."""
+        self.more |= {
+            "where": rng.choice([None, *(WHERES[:1] if self.prunes else WHERES)]),
+            "computed": {"size": rng.choice(SIZES)} | rng.choice([{}, {"n": "concat(n)"}]),
+            "mask": rng.choice([{}, {"code": "hash"}, {"code": "drop", "size": "hash"}]),
+            "on_drop_column": rng.choice(["pause", "keep"]),
+        }
+
+    @property
+    def matching(self):
+        return f"({self.more.get('where') or 'true'})"
+
+    def value(self, column):
+        """What is stored in a column, in Postgres's SQL."""
+        value, mask = self.more.get("computed", {}).get(column, column), self.more.get("mask", {}).get(column)
+        return {"drop": "NULL", "hash": f"encode(hmac({value}::text, $${SECRET}$$, 'sha256'), 'hex')", None: value}[
+            mask
+        ]
 
     def declared(self):
         daily = {"grain": "day", "by": ["org"], "metrics": {"rows": "count", "amount": "sum(amount)"}}
@@ -121,7 +145,7 @@ class Table:
         remove = f"DELETE FROM {t} WHERE {old}"
         if self.partitioned:
             remove = rng.choice([remove, f"DROP TABLE {t}_old", f"TRUNCATE {t}_old"])
-        return f"INSERT INTO {t}_pruned SELECT id, org, amount, at FROM {t} WHERE {old}; {remove}"
+        return f"INSERT INTO {t}_pruned SELECT id, org, amount, at FROM {t} WHERE {old} AND {self.matching}; {remove}"
 
     def ddl(self, rng):
         """A few transactions. Any may fail, as after a restore or after other DDL."""

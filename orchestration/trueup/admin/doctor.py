@@ -5,6 +5,7 @@ from functools import partial
 
 from trueup.checks import Check, check
 from trueup.errors import TrueupError
+from trueup.pipeline.masks import mask_secret
 from trueup.schema.record import current_record
 from trueup.schema.types import FEW_YEARS
 from trueup.store.client import ClickHouse
@@ -23,6 +24,9 @@ def doctor(connections: Connections) -> Iterator[tuple[str, Check]]:
     except TrueupError as error:
         planned = {}
         yield "workspace", Check("plan", str(error), advisory=True)
+    if reachable and any(layout.hashed for layout in planned.values()):
+        for found in _guarded("mask secret", partial(_mask_secret, connections)):
+            yield "workspace", found
     for name in connections.workspace.declaration.sources:
         own = {table: layout for table, layout in planned.items() if layout.source == name}
         for found in _guarded("connection", partial(connections.source(name).doctor, own, with_ledger=reachable)):
@@ -34,6 +38,11 @@ def _guarded(name: str, checks: Callable[[], Iterator[Check]]) -> Iterator[Check
         yield from checks()
     except TrueupError as error:
         yield Check(name, str(error))
+
+
+def _mask_secret(connections: Connections) -> Iterator[Check]:
+    mask_secret(connections.workspace, connections.ledger, record=False)
+    yield Check("mask secret", None)
 
 
 def _clickhouse(connections: Connections) -> Iterator[Check]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from trueup.days import EVERY_DAY, Day, Days, in_order
 from trueup.errors import TrueupError
+from trueup.pipeline.masks import hash_of
 from trueup.progress import counted
 from trueup.quoting import ch_name, ch_text
 from trueup.schema.layout import Layout
@@ -54,10 +55,13 @@ def erase(connections: Connections, layout: Layout, name: str, text: str) -> Rec
     table = connections.table(layout)
     require_loaded(table)
     column, clickhouse = _column(layout, name), table.ledger.clickhouse
-    value = convert(pa.table({name: [text.lower() if column.kind == "uuid" else text]}), [column])
+    stored = text.lower() if column.kind == "uuid" else text
+    if column.mask:
+        stored = hash_of(text, table.source.mask_secret(layout))
+    value = convert(pa.table({name: [stored]}), [column])
     if value.unfit:
         raise TrueupError(f"{name} is {column.source_type}, and the value is not. Write it as Postgres prints it.")
-    spellings = [text, *spelled(value.rows[name], column).to_pylist()]
+    spellings = [stored if column.mask else text, *spelled(value.rows[name], column).to_pylist()]
     _refuse_if_at_source(table, column, text)
     _settle(connections, table)
     erased, receipt = Erased(clickhouse, column, value.rows, spellings), Receipt(table.name, name, text)
@@ -100,6 +104,8 @@ def _column(layout: Layout, name: str) -> Column:
         raise TrueupError(f"{layout.name} stores no column {name!r}. {suggestion(name, layout.names)}")
     if layout.column(name).array:
         raise TrueupError(f"{name} is an array. Erase by another column, such as the key.")
+    if layout.column(name).mask == "drop":
+        raise TrueupError(f"{name} is masked with `drop`, so no row can be found by it. Erase by another column.")
     return layout.column(name)
 
 

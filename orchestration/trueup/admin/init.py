@@ -3,19 +3,21 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from textwrap import indent
+from typing import Any
 
 import yaml
 from dotenv import set_key
 
-from trueup.admin import dbt_files
+from trueup.admin import dbt_files, suggestions
 from trueup.errors import TrueupError
 from trueup.postgres import catalog, safety
 from trueup.postgres.connection import Connection
 from trueup.postgres.preflight import streaming_checks, version_check
 from trueup.schema.relation import Relation
-from trueup.schema.types import TIMES
+from trueup.schema.types import TIMES, Column
 from trueup.workspace.folder import FILE_NAME
 from trueup.workspace.scalars import RESERVED_PREFIX, is_reserved
 from trueup.workspace.sections import suggestion
@@ -66,6 +68,8 @@ class Choice:
     declared: dict[str, object] | None
     """None if the table could not be taken."""
     notes: list[str]
+    stored: tuple[Relation, list[Column]] | None = None
+    suggested: dict[str, Any] = field(default_factory=dict)
 
 
 def init(folder: Path, url: str, only: list[str]) -> tuple[list[Choice], list[str]]:
@@ -76,6 +80,7 @@ def init(folder: Path, url: str, only: list[str]) -> tuple[list[Choice], list[st
         if problem := version_check(connection).problem:
             raise TrueupError(problem)
         choices = list(_choices(connection, only))
+        links = suggestions.links_among(connection, {each.name: each.stored for each in choices if each.stored})
         checks = streaming_checks(connection, needs_slot=True, needs_publication=True)
         warnings = [check.problem for check in checks if check.problem]
     tables = {choice.name: choice.declared for choice in choices if choice.declared}
@@ -85,12 +90,20 @@ def init(folder: Path, url: str, only: list[str]) -> tuple[list[Choice], list[st
     (folder / "ch_ddl").mkdir(parents=True, exist_ok=True)
     ignore_state(folder)
     save_secret(folder, URL_VARIABLE, url)
-    body = yaml.safe_dump({"tables": tables}, sort_keys=False, allow_unicode=True, default_flow_style=False)
-    (folder / FILE_NAME).write_text(_HEADER + body, encoding="utf-8")
+    body = "".join(_entry(choice, links.get(choice.name)) for choice in choices if choice.declared)
+    (folder / FILE_NAME).write_text(f"{_HEADER}tables:\n{body}", encoding="utf-8")
     dated = {name: str(table["time"]) for name, table in tables.items() if "time" in table}
     dbt_files.scaffold(folder / "dbt_project", dated)
     streams = any("capture" not in table for table in tables.values())
     return choices, warnings if streams else []
+
+
+def _entry(choice: Choice, links: dict[str, Any] | None) -> str:
+    def dumped(document: dict[str, Any], prefix: str) -> str:
+        return indent(yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=10_000), prefix)
+
+    declared = (choice.declared or {}) | ({"links": links} if links else {})
+    return dumped({choice.name: declared}, "  ") + (dumped(choice.suggested, "    # ") if choice.suggested else "")
 
 
 def ignore_state(folder: Path) -> None:
@@ -120,7 +133,7 @@ def _choices(connection: Connection, only: list[str]) -> Iterator[Choice]:
             yield Choice(sql_name, bare, None, [f"{role} may not use its schema. Run: GRANT USAGE ON SCHEMA ..."])
             continue
         name = _free_name(schema, bare, taken)
-        choice = _choose(connection, relation, name, role)
+        choice = _choose(connection, relation, name, role, asked_for=bool(only))
         taken |= {name, f"{name}_raw"} if choice.declared else set()
         yield choice
     for view in () if only else catalog.user_views(connection):
@@ -148,9 +161,13 @@ def _free_name(schema: str, bare: str, taken: set[str]) -> str:
     )
 
 
-def _choose(connection: Connection, relation: Relation, name: str, role: str) -> Choice:
+def _choose(connection: Connection, relation: Relation, name: str, role: str, *, asked_for: bool) -> Choice:
     left_out = [each.name for each in relation.attributes if is_reserved(each.name) or not each.readable]
-    columns = [each.column() for each in relation.attributes if each.name not in left_out]
+    secrets = [name for name in suggestions.secrets_in(relation) if name not in left_out]
+    if in_key := [name for name in secrets if name in relation.key and not asked_for]:
+        return Choice(relation.name, name, None, [f"its key, {in_key[0]}, looks like a secret. {_ASK_FOR_IT}"])
+    secrets = [name for name in secrets if name not in relation.key]
+    columns = [each.column() for each in relation.attributes if each.name not in (*left_out, *secrets)]
     why = safety.why_unreadable(relation, [each.name for each in columns] or left_out, role)
     why = why or safety.rows_in_children(relation)
     if why or not columns:
@@ -169,16 +186,22 @@ def _choose(connection: Connection, relation: Relation, name: str, role: str) ->
         notes.append(f"{role} does not own it, so streaming needs a publication: see `trueup doctor`")
     if time := _guess_time(relation, left_out):
         declared["time"] = time
+    if left_out or secrets:
+        declared["exclude"] = left_out + secrets
     if left_out:
-        declared["exclude"] = left_out
         notes.append(f"left out {', '.join(left_out)} (not readable, or a name that Trueup uses)")
-    return Choice(relation.name, name, declared, notes)
+    if secrets:
+        notes.append(f"left out {', '.join(secrets)} (named like a password or a token)")
+    notes += filter(None, (suggestions.case_note(column, key) for column in columns))
+    if suggested := suggestions.suggested(connection, relation, columns):
+        notes.append(f"its comments in {FILE_NAME} suggest {', '.join(f'`{each}`' for each in suggested)}")
+    return Choice(relation.name, name, declared, notes, (relation, columns), suggested)
 
 
 def _guess_time(relation: Relation, left_out: list[str]) -> str | None:
     ranked = []
     for place, attribute in enumerate(relation.attributes):
-        column, words = attribute.column(), re.sub(r"(?<=[a-z])(?=[A-Z])", "_", attribute.name).lower()
+        column, words = attribute.column(), suggestions.in_words(attribute.name)
         if column.kind in TIMES and not column.array and column.name not in left_out and not _POOR_TIMES.search(words):
             rank = next(rank for rank, pattern in enumerate(_GOOD_TIMES) if re.search(pattern, words))
             ranked.append((rank, attribute.nullable, not attribute.indexed, place, attribute.name))

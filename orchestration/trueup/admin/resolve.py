@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from trueup.admin.resolve_columns import StoredColumns
 from trueup.admin.resolve_rollups import check_rollups
+from trueup.admin.suggestions import case_note
 from trueup.postgres.safety import rows_in_children
+from trueup.progress import log
 from trueup.schema.layout import Layout
 from trueup.schema.names import without_only
 from trueup.schema.relation import Relation
@@ -36,10 +38,13 @@ class Resolver:
             raise columns.error(f"{table.time!r} is not a date or a timestamp. {suggestion('', times)}", "time")
         if table.cursor and columns.scalars([table.cursor], "cursor")[0].kind not in (*TIMES, *INTEGERS):
             raise columns.error(f"{table.cursor!r} is not a timestamp, a date or an integer", "cursor")
+        if table.cursor and (cursor := columns.by_name[table.cursor].computed) and table.mask.keys() & cursor.reads:
+            raise columns.error("a cursor is stored and shown, so it cannot come from a masked column", "cursor")
         check_rollups(table, columns)
         leading = table.order_by if table.order_by is not None else filter(None, [table.tenant, table.time])
         order = [column.name for column in columns.scalars(leading, "order_by")]
-        time = relation.attribute(table.time or "")
+        time = None if table.time in table.computed else relation.attribute(table.time or "")
+        self._warn_of_citext()
         return Layout(
             name=self._name,
             source=table.source,
@@ -49,6 +54,8 @@ class Resolver:
             capture=self._capture,
             cursor=table.cursor,
             columns=tuple(columns.by_name.values()),
+            inputs=columns.inputs(),
+            where=columns.expressions.where,
             key=key,
             key_enforced=bool(relation.index_on(key)),
             childless=self._childless(),
@@ -70,6 +77,12 @@ class Resolver:
             declared=self._fingerprint,
         )
 
+    def _warn_of_citext(self) -> None:
+        known = self._previous.names if self._previous else []
+        for column in self._columns.by_name.values():
+            if column.name not in known and column.is_copied and (note := case_note(column, self._columns.key)):
+                log.warning("%s: %s", self._name, note)
+
     def _childless(self) -> bool:
         """A table that was planned with children, before they were looked for, keeps its meaning."""
         declared, previous, relation = self._table.relation or "", self._previous, self._relation
@@ -81,9 +94,11 @@ class Resolver:
         return not why
 
     def _key(self) -> tuple[str, ...]:
-        table = self._table
-        key = tuple(self._relation.key) if table.key is None else table.key
-        self._columns.scalars(key, "key")
+        table, key = self._table, self._columns.key
+        computed = [column.name for column in self._columns.scalars(key, "key") if column.computed]
+        if computed and not self._source.can_compute_key(self._capture):
+            problem = "the source finds rows by this column, which is in the key. Give the computed one another name"
+            raise self._columns.error(problem, "computed", computed[0])
         if table.captured_by == "cursor" and not key:
             raise self._columns.error("`capture: cursor` needs a key. Add `key: [...]`", "cursor")
         if why := self._source.why_not_key(self._relation, key, self._capture):

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 
+from trueup.admin.resolve_transform import Expressions
 from trueup.errors import TrueupError
 from trueup.schema.drift import renames as renames_in
+from trueup.schema.expressions import words
 from trueup.schema.layout import Layout
 from trueup.schema.relation import Relation
 from trueup.schema.types import Column
 from trueup.sources.protocol import Source
+from trueup.workspace.declaration import Masking
 from trueup.workspace.scalars import is_reserved
 from trueup.workspace.sections import suggestion
 
@@ -20,17 +23,66 @@ class StoredColumns:
         self._source, self._name, self._relation, self._previous = source, name, relation, previous
         self._table = source.workspace.declaration.tables[name]
         self._renames = {**renames_in(relation, previous), **renames} if previous else {}
-        self.by_name = {column.name: self._encoded(column) for column in self._chosen()}
+        self.key = tuple(relation.key) if self._table.key is None else self._table.key
+        self.expressions = Expressions(source, name, relation)
+        self._needed = self._needed_names()
+        self.by_name = {column.name: self._masked(self._encoded(column)) for column in self._chosen()}
+
+    def inputs(self) -> tuple[Column, ...]:
+        """A column that is hashed is read as text, which is what its hash is of."""
+        copied = {name for name, column in self.by_name.items() if column.is_copied}
+        hashed = {name for name, column in self.by_name.items() if column.mask == "hash" and not column.computed}
+        read = (self.expressions.reads | hashed) - copied
+        columns = (each.column() for each in self._relation.attributes if each.name in read)
+        found = (each.overridden("text") if each.name in hashed else each for each in columns)
+        update = {"nullable": True, "default": None}
+        return tuple(each.model_copy(update=update | {"droppable": self._is_droppable(each)}) for each in found)
+
+    def _needed_names(self) -> set[str]:
+        table = self._table
+        texts = [*table.metrics.values()]
+        for rollup in table.rollups.values():
+            texts += [*rollup.by, *rollup.metrics.values(), rollup.where or ""]
+        return {
+            *self.key,
+            *filter(None, [table.time, table.tenant, table.cursor]),
+            *(table.order_by or ()),
+            *table.lookups,
+            *self.expressions.reads,
+            *(name for link in table.links.values() for name in link.by),
+            *texts,
+            *(word for text in texts for word in words(text)),
+        }
+
+    def _is_droppable(self, column: Column) -> bool:
+        return self._table.on_drop_column == "keep" and not column.computed and column.name not in self._needed
+
+    def _masked(self, column: Column) -> Column:
+        table = self._table
+        mask: Masking | None = table.mask.get(column.name)
+        if not mask:
+            is_droppable = self._is_droppable(column)
+            return column.model_copy(update={"droppable": True, "nullable": True}) if is_droppable else column
+        roles = {"key": self.key, "time": [table.time], "tenant": [table.tenant], "cursor": [table.cursor]}
+        if role := next((role for role, names in roles.items() if column.name in names), None):
+            raise self.error(
+                f"rows are found by their {role}, so it cannot be masked. Use another", "mask", column.name
+            )
+        if mask == "hash" or column.array:
+            column = column.overridden("text").model_copy(update={"source_type": "text", "delimiter": ","})
+        return column.model_copy(update={"mask": mask, "nullable": True, "few_values": False, "default": None})
 
     def error(self, message: str, *path: str) -> TrueupError:
         return self._source.workspace.file.error(("tables", self._name, *path), message)
 
     def _chosen(self) -> list[Column]:
         table, available = self._table, {each.name: each.column() for each in self._relation.attributes}
+        available |= self.expressions.computed
         for key, names in (
             ("columns", table.columns or ()),
             ("exclude", table.exclude),
             ("types", table.types),
+            ("mask", table.mask),
         ):
             for name in names:
                 if name not in available:
@@ -40,7 +92,7 @@ class StoredColumns:
                 available[name] = available[name].overridden(override)
             except ValueError as error:
                 raise self.error(str(error), "types", name) from None
-        wanted = [n for n in available if n not in table.exclude and (table.columns is None or n in table.columns)]
+        wanted = [name for name in available if name in table.computed or not table.leaves_out(name)]
         if reserved := list(filter(is_reserved, wanted)):
             raise self.error(f"Trueup uses the column name {reserved[0]!r} itself. Add it to `exclude`")
         nested = [name.partition(".")[0] for name in wanted if "." in name and available[name].array]
@@ -52,8 +104,7 @@ class StoredColumns:
 
     def _encoded(self, column: Column) -> Column:
         """An encoding is chosen once. Statistics differ between environments and over time."""
-        table, previous = self._table, self._previous
-        key = self._relation.key if table.key is None else table.key
+        table, previous, key = self._table, self._previous, self.key
         few, nullable = column.name in self._relation.few_values and column.name not in key, column.nullable
         formerly, default = tuple[str, ...](), None
         was = next((old for old, new in self._renames.items() if new == column.name), column.name)
@@ -66,7 +117,8 @@ class StoredColumns:
             default = column.default  # there are stored rows that nothing can be asked about
             nullable |= default is None
         # Only a Postgres table can say that a column is NOT NULL. Elsewhere the key is taken at its word.
-        nullable &= not ((table.extract or not self._source.keys_can_be_null) and column.name in key)
+        is_on_trust = table.extract or column.computed or not self._source.keys_can_be_null
+        nullable &= not (is_on_trust and column.name in key)
         few &= column.kind == "text" and not column.array
         return column.model_copy(
             update={"few_values": few, "nullable": nullable, "formerly": formerly, "default": default}

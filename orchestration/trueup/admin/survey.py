@@ -45,7 +45,8 @@ def _following(was: Layout, layout: Layout) -> Layout:
     """Column numbers differ between environments, so they alone are no change. Nor is a guard that `was` lacks."""
     layout = succeeding(was, layout)
     guards = [name for name in ("key_enforced", "childless") if getattr(layout, name)]
-    ignored: dict[str, Any] = {"columns": {"__all__": {"number"}}} | dict.fromkeys(guards, True)
+    ignored: dict[str, Any] = {name: {"__all__": {"number"}} for name in ("columns", "inputs")}
+    ignored |= dict.fromkeys(guards, True)
     return was if was.model_dump(exclude=ignored) == layout.model_dump(exclude=ignored) else layout
 
 

@@ -1,7 +1,7 @@
 """Turns each key's last state into the rows that are wanted, and trues those keys up."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from trueup.days import DAY_MICROS, NO_DAYS, Days
 from trueup.pipeline.changes import MOVED, PRESENT, Changes, Latest, fold
+from trueup.pipeline.transform import Transform
 from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes, index_of
 from trueup.schema.values import Mask, convert
@@ -18,21 +19,27 @@ from trueup.store.rejected import Rejection, rejections
 from trueup.store.writer import Writer, slice_rows
 
 Fetch = Callable[[pa.Table], pa.Table]
-"""Reads the source's current rows for some keys. Both are Postgres's text."""
+"""Reads the source's current rows for some keys. Both are Postgres's text, and the rows are not transformed yet."""
 
 
-def apply(writer: Writer, latest: Latest, fetch: Fetch, damaged: Days = NO_DAYS) -> None:
+def apply(writer: Writer, latest: Latest, fetch: Fetch, transform: Transform, damaged: Days = NO_DAYS) -> None:
+    for piece in _slices(writer, latest):
+        _apply_slice(writer, transform.latest(piece), fetch, transform, damaged)
+
+
+def apply_rows(writer: Writer, texts: pa.Table, transform: Transform) -> None:
+    """Store these whole rows in place of whatever their keys hold. The transform goes first, as it may give the key."""
+    rows = transform.latest(Latest(texts, np.full(texts.num_rows, PRESENT), np.ones(texts.num_rows, bool), {}))
+    for piece in _slices(writer, fold(Changes(rows.rows, rows.deleted_at), writer.layout.key)):
+        _apply_slice(writer, piece, lambda _: texts[:0], transform, NO_DAYS)
+
+
+def _slices(writer: Writer, latest: Latest) -> Iterator[Latest]:
     start = 0
     while start < len(latest):
         end = start + slice_rows(writer.bytes_a_row)
-        _apply_slice(writer, latest[start:end], fetch, damaged)
+        yield latest[start:end]
         start = end
-
-
-def apply_rows(writer: Writer, texts: pa.Table) -> None:
-    """Store these whole rows in place of whatever their keys hold."""
-    changes = Changes(texts, np.full(texts.num_rows, PRESENT))
-    apply(writer, fold(changes, writer.layout.key), fetch=lambda _: texts[:0])
 
 
 def truncate(writer: Writer, committed_at: int) -> None:
@@ -41,9 +48,9 @@ def truncate(writer: Writer, committed_at: int) -> None:
     writer.rejected.release_all()
 
 
-def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch, damaged: Days) -> None:
+def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch, transform: Transform, damaged: Days) -> None:
     layout, key = writer.layout, list(writer.layout.key)
-    keys = convert(latest.rows, layout.key_columns)
+    keys = convert(latest.rows.select(key), layout.key_columns)
     stored = writer.stored(keys.fit_rows, damaged)
     present = latest.deleted_at == PRESENT
     known = latest.known & (present | bool(layout.source_retention_days))
@@ -67,13 +74,14 @@ def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch, damaged: Days) ->
 
     gone = ~known
     if (present & ~known).any():
-        texts = fetch(latest.rows.select(key).filter(present & ~known))
+        found = fetch(latest.rows.select(key).filter(present & ~known))
+        texts = transform.rows(found)
         converted = convert(texts, layout.columns)
         # Postgres may match a key that is spelled differently, as citext does. That row is not in scope.
         asked = index_of(converted.rows.select(key), keys.rows) >= 0
         wanted.append(converted.rows.filter(converted.fits & asked))
         rejected |= rejections(writer.raw, texts, converted)
-        gone &= index_of(keys.rows, converted.rows.select(key)) < 0
+        gone &= index_of(keys.rows, convert(found, layout.key_columns).rows) < 0
 
     if layout.source_retention_days and gone.any():
         deleted_at = np.where(present, int(time.time() * 1e6), latest.deleted_at)

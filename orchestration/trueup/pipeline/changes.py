@@ -60,8 +60,10 @@ class Latest:
     """Values to take from the stored row."""
 
     @staticmethod
-    def unknown(keys: pa.Table) -> "Latest":
-        return Latest(keys, np.full(keys.num_rows, PRESENT), np.zeros(keys.num_rows, bool), {})
+    def unknown(keys: pa.Table, names: Sequence[str]) -> "Latest":
+        nulls = pa.nulls(keys.num_rows, pa.string())
+        rows = pa.table({name: keys[name] if name in keys.column_names else nulls for name in names})
+        return Latest(rows, np.full(keys.num_rows, PRESENT), np.zeros(keys.num_rows, bool), {})
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)

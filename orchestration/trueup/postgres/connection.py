@@ -167,7 +167,7 @@ class Connection:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """The only way to change anything at the source."""
-        with self.turn, self.explained(), self._connection.transaction():
+        with self.transaction():
             self.rows(f"SET TRANSACTION READ WRITE; SET LOCAL lock_timeout = '{self._lock_timeout}'")
             yield
 
@@ -187,7 +187,7 @@ class Connection:
     @contextmanager
     def time_limit(self, seconds: int) -> Iterator[None]:
         """A query that takes longer raises a `TransientError`."""
-        with self.turn, self.explained(), self._connection.transaction():
+        with self.transaction():
             self.rows(f"SET LOCAL statement_timeout = '{seconds}s'")
             yield
 
@@ -197,6 +197,36 @@ class Connection:
             result = self._connection.execute(f"SELECT * FROM {query} AS q LIMIT 0".encode()).pgresult
         assert result
         return [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
+
+    def bound(self, sql: str, parameters: Sequence[bytes]) -> pq.abc.PGresult:
+        """One statement. Its parameters are in Postgres's binary form, and stay out of the server's log of errors."""
+        with self.turn, self.explained():
+            result = self.libpq.exec_params(sql.encode(), parameters, param_formats=[1] * len(parameters))
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise _error_in(result)
+            return result
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Within another, this is a savepoint."""
+        with self.turn, self.explained(), self._connection.transaction():
+            yield
+
+    def logged(self, sql: str, setting: str) -> str:
+        """The details that the server logs about one statement while a debugging setting is on."""
+        details: list[str] = []
+
+        def note(diagnostic: errors.Diagnostic) -> None:
+            details.append(diagnostic.message_detail or "")
+
+        with self.transaction():
+            self.rows(f"SET LOCAL client_min_messages = log; SET LOCAL {setting} = on")
+            self._connection.add_notice_handler(note)
+            try:
+                self.bound(sql, [])
+            finally:
+                self._connection.remove_notice_handler(note)
+        return "\n".join(details)
 
     # COPY and replication go through libpq directly: psycopg's own loop costs too much a row.
 
@@ -221,9 +251,7 @@ class Connection:
         if result and result.status == pq.ExecStatus.FATAL_ERROR:
             while self.libpq.status == pq.ConnStatus.OK and self.libpq.get_result():
                 pass
-            if not result.error_field(pq.DiagnosticField.SQLSTATE):
-                raise psycopg.OperationalError("the connection dropped")
-            raise errors.error_from_result(result)
+            raise _error_in(result)
         return result is not None
 
     def gather_input(self, seconds: float) -> bool:
@@ -241,6 +269,12 @@ class Connection:
         if ready:
             self.libpq.consume_input()
         return ready
+
+
+def _error_in(result: pq.abc.PGresult) -> psycopg.Error:
+    if not result.error_field(pq.DiagnosticField.SQLSTATE):
+        return psycopg.OperationalError("the connection dropped")
+    return errors.error_from_result(result)
 
 
 def lock_key(*parts: str) -> int:

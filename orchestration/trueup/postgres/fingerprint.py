@@ -19,6 +19,7 @@ SELECT xmin::text, md5(concat(array(SELECT oid FROM pg_publication_rel WHERE prp
 FROM pg_publication p WHERE pubname = %s
 """
 _SCHEMAS = "array(SELECT oid FROM pg_publication_namespace WHERE pnpubid = p.oid ORDER BY 1)"
+_FUNCTIONS = "SELECT md5(concat(array(SELECT pg_get_functiondef(to_regprocedure(f)) FROM unnest(%s::text[]) AS f)))"
 _RANGE = re.compile(r"FOR VALUES FROM \('(\d{4}-\d\d-\d\d)[ \d:.+]*'\) TO \('(\d{4}-\d\d-\d\d)([ \d:.+]*)'\)")
 _MEANINGS = {
     "table": "it was dropped and created again",
@@ -31,6 +32,8 @@ _MEANINGS = {
     "server": "Postgres has restarted, and may have been restored",
     "column": "column {!r} was dropped and added again",
     "type": "the type of column {!r} changed",
+    "present": "column {!r} was dropped, or is back",
+    "functions": "a function that its expressions call has changed",
 }
 
 
@@ -73,8 +76,12 @@ class Fingerprints:
             tokens["triggers"] = relation.triggers
         if layout.streamed and not published:
             tokens["identity"] = repr(sorted({repr(leaf.identity) for leaf in relation.leaves}))
+        if calls := sorted({call for each in layout.expressions for call in each.calls}):
+            tokens["functions"] = self._database.connection.value(_FUNCTIONS, [calls])
+        read = {each.name: each for each in layout.source_columns}
+        tokens |= {f"present {name}": str(bool(relation.attribute(name))) for name in read if read[name].droppable}
         for each in relation.attributes:
-            if each.name in layout.names:
+            if each.name in read:
                 tokens[f"column {each.name}"] = str(each.number)
                 inner = self._types.get(each.type_oid, "")
                 tokens[f"type {each.name}"] = f"{each.type_oid} {each.modifier} {each.expression}{inner}"
@@ -83,7 +90,7 @@ class Fingerprints:
             tokens[str(leaf.oid)] = str(leaf.file)
             if leaf.oid != relation.oid:
                 tokens[f"link {leaf.oid}"] = leaf.links
-                dated = layout.time and relation.range_column == layout.time
+                dated = layout.time and relation.range_column == layout.time and layout.time not in layout.computed
                 partitions[str(leaf.oid)] = Partition(name=leaf.name, days=_days_of(leaf.bound) if dated else None)
         return Fingerprint(tokens, partitions)
 

@@ -39,11 +39,19 @@ Lender = Callable[[Callable[[], bool]], AbstractContextManager[Connection | None
 class TableReader:
     def __init__(self, database: Database, layout: Layout, relation: Relation) -> None:
         self.database, self.layout, self.relation = database, layout, relation
-        self.select = f"SELECT {', '.join(map(pg_name, layout.names))} FROM {relation.from_clause}"
+        fields = (
+            f"NULL::text AS {pg_name(each.name)}"
+            if each.droppable and not relation.attribute(each.name)
+            else pg_name(each.name)
+            for each in layout.source_columns
+        )
+        self.select = f"SELECT {', '.join(fields)} FROM {relation.from_clause}"
 
     def within(self, days: Days) -> str:
         if not self.layout.time:
             return "true" if days.undated else "false"
+        if self.layout.time in self.layout.computed:
+            return "true"
 
         def midnight(day: date) -> str:
             return f"'{day}'"
@@ -76,13 +84,13 @@ class TableReader:
         return [f"{scope} AND ctid >= '({start},0)'{end}" for start, end in zip(starts, ends, strict=True)]
 
     def read(self, condition: str, connection: Connection | None = None) -> Iterator[pa.Table]:
-        """As Postgres's text. Leave `connection` out only for few rows, because they are all read at once."""
+        """The source's columns, as Postgres's text. With no `connection`, all the rows are read at once."""
         query = f"{self.select} WHERE {condition}"
-        return self._copied(lambda connection: copy_rows(connection, query, self.layout.names), connection)
+        return self._copied(lambda connection: copy_rows(connection, query, self.layout.source_names), connection)
 
-    def read_in_bulk(self, condition: str, connection: Connection | None = None) -> Iterator[pa.Table]:
-        """Faster, but fit only for `convert`: some columns are decoded already."""
-        rows_of, fields = f"{self.relation.from_clause} WHERE {condition}", fields_of(self.layout, self.relation)
+    def read_in_bulk(self, part: str, days: Days, connection: Connection | None = None) -> Iterator[pa.Table]:
+        """The rows to store, from one of the `parts` of `days`. They are fit only for `convert`: some are decoded."""
+        rows_of, fields = f"{self.relation.from_clause} WHERE {part}", fields_of(self.layout, self.relation)
         return self._copied(lambda connection: copy_binary(connection, rows_of, fields), connection)
 
     def _copied(
@@ -100,7 +108,8 @@ class TableReader:
 
     def fetch(self, keys: pa.Table) -> pa.Table:
         """The current rows under these keys, which are given as Postgres's text."""
-        names, empty = self.layout.key, pa.schema(dict.fromkeys(self.layout.names, pa.string())).empty_table()
+        names, value_of = self.layout.key, self.layout.in_postgres
+        empty = pa.schema(dict.fromkeys(self.layout.source_names, pa.string())).empty_table()
 
         def matching(fields: Iterable[str], types: Iterable[str]) -> pa.Table:
             lists = ", ".join(f"{_array_literal(keys[n])}::{type_}[]" for n, type_ in zip(names, types, strict=True))
@@ -108,20 +117,20 @@ class TableReader:
 
         types = [self._key_type(column) for column in self.layout.key_columns]
         try:
-            return matching(map(pg_name, names), types)
+            return matching(map(value_of, names), types)
         except TransientError:
             raise
         except TrueupError:
             # A stored key may be no value of its type any more, as an enum's old label is. No index serves this.
             texts = {column.name for column in self.layout.key_columns if column.kind == "text"}
             return matching(
-                [f"concat({pg_name(name)})" if name in texts else pg_name(name) for name in names],
+                [f"concat({value_of(name)})" if name in texts else value_of(name) for name in names],
                 ["text" if name in texts else type_ for name, type_ in zip(names, types, strict=True)],
             )
 
     def _key_type(self, column: Column) -> str:
         """The column's type as it is now, with no limit of length or precision: a cast to that would cut the key."""
-        attribute = self.relation.attribute(column.name)
+        attribute = None if column.computed else self.relation.attribute(column.name)
         name = re.sub(r"\([-\d,]+\)", "", attribute.base_type if attribute else column.source_type)
         return _WIDEST.get(name, name)
 
@@ -130,7 +139,7 @@ class TableReader:
 
     def scan(self, days: Days, consume: Consumer) -> None:
         if self.is_small():
-            consume(self.read_in_bulk(self.within(days)))
+            consume(self.read_in_bulk(self.within(days), days))
             return
         pool = self.database.pool
         with pool.connection() as first, self._in_snapshot(first):
@@ -145,7 +154,7 @@ class TableReader:
                     yield joined
 
             lenders: list[Lender] = [lambda _: nullcontext(first), *[helper] * (pool.size - 1)]
-            _share_out(lenders, parts, lambda connection, part: consume(self.read_in_bulk(part, connection)))
+            _share_out(lenders, parts, lambda connection, part: consume(self.read_in_bulk(part, days, connection)))
 
     def in_parallel(self, parts: Sequence[int], work: Callable[[Connection | None, int], None]) -> None:
         """A connection is borrowed for each part, so other tables get their turns."""

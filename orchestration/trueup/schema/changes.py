@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from trueup.quoting import ch_name, ch_text
 from trueup.schema import ddl, steps
-from trueup.schema.expressions import row_hash
+from trueup.schema.expressions import row_hash, words
 from trueup.schema.inheritance import inherited_rows
 from trueup.schema.layout import QUIET_BIT, Layout
-from trueup.schema.lineage import keeps_values, predecessors, widens
+from trueup.schema.lineage import keeps_values, predecessors, redefined, remasked, widens
 from trueup.schema.placement import named
 from trueup.schema.rollups import rollups, summaries
 from trueup.schema.steps import Step
@@ -32,7 +32,14 @@ def succeeding(old: Layout, new: Layout) -> Layout:
     kept = {name: count for name, count in old.generations.items() if name in new.rollups}
     new = new.model_copy(update={"generations": kept, "has_sealed": old.has_sealed or new.has_sealed})
     before = {summary.name: _state(summary) for summary in rollups(old)}
-    changed = [each.name for each in rollups(new) if before.get(each.name, _state(each)) != _state(each)]
+    # The difference reaches no sealed day, and it leaves the old values of a group in sums that come to nothing.
+    outdated = redefined(old, new) if new.has_sealed else remasked(old, new)
+    is_refiltered = new.has_sealed and old.where != new.where
+    changed = [
+        each.name
+        for each in rollups(new)
+        if each.name in before and (before[each.name] != _state(each) or is_refiltered or _reads(each, outdated))
+    ]
     return new.model_copy(update={"generations": kept | {name: kept.get(name, 0) + 1 for name in changed}})
 
 
@@ -50,12 +57,20 @@ def _state(summary: Summary) -> object:
     return table, summary.expressions, summary.where, summary.array_join, [s.of for s in summary.sums]
 
 
+def _reads(summary: Summary, columns: Iterable[str]) -> bool:
+    sql = summary.select("")
+    return any(ch_name(name) in sql or name in words(sql) for name in columns)
+
+
 class Alteration:
     def __init__(self, old: Layout, new: Layout) -> None:
         self.old, self.new = old, new
         self._was = was = predecessors(old, new)
-        self.added = [name for name in new.names if name not in was]
-        self.dropped = [name for name in old.names if name not in {each.name for each in was.values()}]
+        self.remasked = remasked(old, new)
+        self.redefined = redefined(old, new)
+        continued = was | self.remasked
+        self.added = [name for name in new.names if name not in continued]
+        self.dropped = [name for name in old.names if name not in {each.name for each in continued.values()}]
         self.renamed = {name: each.name for name, each in was.items() if each.name != name}
         self.retyped = [name for name, each in was.items() if each.stored_type != new.column(name).stored_type]
         self.rebuilt_rollups = [
@@ -67,6 +82,8 @@ class Alteration:
     def copies(self) -> bool:
         """ClickHouse cannot change how a table is sorted or split, and converts only some columns in place."""
         old, new = self.old, self.new
+        if self.remasked:  # the copy also leaves behind the old values in rows that were cancelled
+            return True
         if any(getattr(old, key) != getattr(new, key) for key in ("key", "order_by", "time", "partition_by")):
             return True
         fixed = (*new.order_by, new.time)
@@ -110,7 +127,7 @@ class Alteration:
         )
 
     def _summary_altered(self, before: Summary, after: Summary, *, refed: bool) -> Iterator[Step]:
-        if _state(before) != _state(after):
+        if _state(before) != _state(after) or _reads(after, self.remasked):
             rows = f"SELECT {after.group_names}, _sign AS {ROWS} FROM {named(self.new.raw)}"
             yield from steps.rebuilt(self.new, after, rows)
         else:
@@ -127,6 +144,10 @@ class Alteration:
         urgent = self.dropped or self.renamed or self.retyped or old.retention_days != new.retention_days
         view = [Step(f"replace {new.name}", ddl.table_view(new), swaps=not urgent)]
         view *= bool(self.retyped) or ddl.table_view(old) != ddl.table_view(new)
+        if self.redefined or old.where != new.where:  # these need no DDL, but a stage waits until they are trued up
+            current = ddl.table_view(new) if self.remasked or urgent or not view else None
+            view = [Step(f"replace {new.name}", current)] if current else []
+            view.append(Step(f"true up {new.name}", ddl.table_view(new), swaps=True))
         if self.copies:
             # Until the swap the old view needs rows that have expired by the new time column.
             interim = new.model_copy(update={"retention_days": None}) if self.moves_days else new
@@ -154,6 +175,7 @@ class Alteration:
     def _values_lost(self, can_reread: bool) -> str | None:
         lost = list(self.dropped)
         if self.new.source_retention_days or not can_reread:
+            lost += [name for name, was in self.remasked.items() if was.mask != "drop"]
             lost += [name for name in self.retyped if not keeps_values(self._was[name], self.new.column(name))]
         return f"the stored values of {', '.join(f'{self.new.name}.{name}' for name in lost)}" if lost else None
 

@@ -18,11 +18,13 @@ class Drift:
 
 def breaking_change(relation: Relation, layout: Layout) -> str | None:
     """A change at the source that the planned columns cannot follow."""
-    for planned in layout.columns:
+    for planned in layout.source_columns:
         attribute = relation.attribute(planned.name)
         if not attribute:
             if name := renames(relation, layout).get(planned.name):
                 return f"column {planned.name!r} was renamed to {name!r} at the source. Run `trueup plan`"
+            if planned.droppable:
+                continue
             return f"column {planned.name!r} is gone from the source. Run `trueup plan`"
         if not _still_flows(planned, attribute.column()):
             return (
@@ -37,12 +39,13 @@ def breaking_change(relation: Relation, layout: Layout) -> str | None:
 def renames(relation: Relation, layout: Layout) -> dict[str, str]:
     """New names by old ones. Column numbers count only if all the others still match: a restored dump renumbers."""
     now = {each.name: each.number for each in relation.attributes}
-    if any(now.get(each.name, each.number) != each.number for each in layout.columns):
+    if any(now.get(each.name, each.number) != each.number for each in layout.source_columns):
         return {}
-    unplanned = {number: name for name, number in now.items() if number and name not in layout.names}
+    known = {*layout.names, *layout.source_names}
+    unplanned = {number: name for name, number in now.items() if number and name not in known}
     return {
         each.name: unplanned[each.number]
-        for each in layout.columns
+        for each in layout.source_columns
         if each.name not in now and each.number in unplanned
     }
 
@@ -56,12 +59,15 @@ def _still_flows(planned: Column, live: Column) -> bool:
 
 
 def harmless_changes(relation: Relation, layout: Layout, declared: Table) -> list[str]:
-    found = []
+    read, stored = {each.name: each for each in layout.source_columns}, set(layout.names)
+    found = [
+        f"column {name!r} is gone from the source, and is NULL now" for name in read if not relation.attribute(name)
+    ]
     for each in relation.attributes:
-        if each.name not in layout.names:
-            if declared.columns is None and each.name not in declared.exclude and not is_reserved(each.name):
+        if not (planned := read.get(each.name)):
+            if not (each.name in stored or declared.leaves_out(each.name) or is_reserved(each.name)):
                 found.append(f"column {each.name!r} is new at the source, and is not stored yet")
-        elif each.base_type != (planned := layout.column(each.name)).source_type:
+        elif each.base_type != planned.source_type:
             found.append(f"column {each.name!r} changed from {planned.source_type} to {each.base_type}")
         elif each.nullable and not planned.nullable and each.name not in layout.key:
             found.append(f"column {each.name!r} now allows NULL")

@@ -21,6 +21,7 @@ def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], 
         yield f"column {column.name!r} ({column.source_type}) is new. Stored rows get its values {older}"
     for name in change.retyped:
         yield f"column {name!r} goes from {was[name].plain_type} to {new.column(name).plain_type}"
+    yield from _transformed(change)
     for name in change.dropped:
         hint = f". If it was renamed, add --rename {new.name}.{name}={change.added[0]}" if change.added else ""
         yield f"column {name!r} is left out from now on" if excluded(name) else f"column {name!r} is gone{hint}"
@@ -34,3 +35,23 @@ def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], 
         elif name in change.rebuilt_rollups:
             keeps = old.has_sealed and inherited_rows(old, new, name)
             yield f"rollup {name} is rebuilt beside the old one and swapped{', with its sealed days' if keeps else ''}"
+
+
+def _transformed(change: Alteration) -> Iterator[str]:
+    old, new = change.old, change.new
+    if old.where != new.where:
+        yield f"it keeps {f'only the rows where {new.where.sql}' if new.where else 'every row'} from now on"
+    recomputed = [name for name in change.redefined if name not in change.remasked]
+    for column in map(new.column, recomputed):
+        yield f"column {column.name!r} is now {column.computed.sql if column.computed else 'as in the source'}"
+    for column in map(new.column, change.remasked):
+        if not column.mask:
+            yield f"column {column.name!r} is no longer masked. Stored rows get its values from the source"
+        else:
+            yield (
+                f"column {column.name!r} is {'hashed' if column.mask == 'hash' else 'NULL'} from now on. Its stored "
+                "values are removed, but not from backups or dbt's tables: run `dbt build --full-refresh` afterwards"
+            )
+    kept = ["rows that the source has pruned"] * bool(new.source_retention_days) + ["archived days"] * old.archive
+    if kept and (recomputed or old.where != new.where):
+        yield f"{' and '.join(kept)} stay as they were stored"

@@ -2,10 +2,10 @@
 
 import hashlib
 from datetime import date, timedelta
-from functools import cached_property
 
 from pydantic import BaseModel, ConfigDict
 
+from trueup.quoting import pg_name
 from trueup.schema.joins import JoinPlan
 from trueup.schema.types import TIMES, Column, Expression
 from trueup.workspace.declaration import Capture, Partitioning
@@ -18,6 +18,8 @@ CHEAP_SCAN_ROWS = 100_000
 UNINDEXED_HOURS = 6
 """How often a larger table is checked by default, if its `time` has no index."""
 
+WHERE = "where"
+"""Stands for the column of a row that broke its table's `where`."""
 QUIET_BIT = 61
 """Set in the `_version` of rows that refill an expired day. Rollups have counted those already."""
 
@@ -89,16 +91,54 @@ class Layout(BaseModel):
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
 
+    @property
+    def source_columns(self) -> list[Column]:
+        """Those that are read. A source's changes and fetched rows have these."""
+        return [*(column for column in self.columns if column.is_copied), *self.inputs]
+
+    @property
+    def source_names(self) -> list[str]:
+        return [column.name for column in self.source_columns]
+
+    @property
+    def is_transformed(self) -> bool:
+        return bool(self.where) or any(column.droppable or not column.is_copied for column in self.columns)
+
+    @property
+    def computed(self) -> dict[str, Expression]:
+        return {column.name: column.computed for column in self.columns if column.computed and column.mask != "drop"}
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [*filter(None, [self.where]), *self.computed.values()]
+
+    @property
+    def hashed(self) -> list[str]:
+        return [column.name for column in self.columns if column.mask == "hash"]
+
+    def in_postgres(self, name: str) -> str:
+        """A column's value before any mask, as SQL on the source's row."""
+        computed = self.column(name).computed
+        return computed.enclosed if computed else pg_name(name)
+
+    def untransformed(self) -> "Layout":
+        """The table that the source's columns would make as they are."""
+        time = None if self.time in self.computed else self.time
+        columns = tuple(each.model_copy(update={"droppable": False}) for each in self.source_columns)
+        return self.model_copy(update={"columns": columns, "inputs": (), "where": None, "time": time})
+
     def with_years(self, *, few: bool) -> "Layout":
         columns = tuple(each.model_copy(update={"few_years": few and each.kind in TIMES}) for each in self.columns)
         return self.model_copy(update={"columns": columns})
 
-    @cached_property
+    @property
     def shape(self) -> str:
         """Changes when stored rows may no longer be what the source would give."""
         columns = [(column.name, column.kind, column.plain_type) for column in self.columns]
         described = repr((self.source, self.relation, self.capture, self.cursor, columns))
         described += "".join(column.delimiter for column in self.columns if column.delimiter != ",")
+        described += "".join(repr((each.name, each.meaning)) for each in self.columns if not each.is_copied)
+        described += self.where.sql if self.where else ""
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
     def first_live_day(self, today: date) -> date:

@@ -6,6 +6,20 @@ from trueup.schema.types import INTEGERS, Column
 
 def predecessors(old: Layout, new: Layout) -> dict[str, Column]:
     """For each of the new columns that had one, the old column whose values it takes over."""
+    return {name: was for name, was in _namesakes(old, new).items() if was.mask == new.column(name).mask}
+
+
+def remasked(old: Layout, new: Layout) -> dict[str, Column]:
+    """The new columns whose mask differs from that of the old one, none of whose values may remain."""
+    return {name: was for name, was in _namesakes(old, new).items() if was.mask != new.column(name).mask}
+
+
+def redefined(old: Layout, new: Layout) -> list[str]:
+    """The new columns whose values come from the source's row in another way than before."""
+    return [name for name, was in _namesakes(old, new).items() if was.meaning != new.column(name).meaning]
+
+
+def _namesakes(old: Layout, new: Layout) -> dict[str, Column]:
     found = {}
     for column in new.columns:
         renamed_from = [name for name in column.formerly[-1:] if name not in new.names]
@@ -33,4 +47,5 @@ def widens(before: Column, after: Column) -> bool:
 def keeps_values(before: Column, after: Column) -> bool:
     """Whether the converted values are what the source gives now. ClickHouse spells only integers as Postgres does."""
     respelled = after.kind == "text" and (before.kind, before.array) != ("text", after.array)
-    return widens(before, after) and (not respelled or (before.kind in INTEGERS and not before.array))
+    same_text = not respelled or (before.kind in INTEGERS and not before.array)
+    return before.meaning == after.meaning and widens(before, after) and same_text

@@ -104,6 +104,11 @@ class Column(BaseModel):
         return not (self.computed or self.mask)
 
     @property
+    def meaning(self) -> tuple[str | None, Masking | None]:
+        """How its values come from the source's row."""
+        return self.computed.sql if self.computed else None, self.mask
+
+    @property
     def element_type(self) -> str:
         return f"Decimal({self.precision}, {self.scale})" if self.kind == "decimal" else _STORED[self.kind][0]
 

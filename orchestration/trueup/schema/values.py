@@ -26,6 +26,8 @@ LARGEST_ROW = 256 << 20
 TOO_LARGE = f"{EXCUSE}takes its row past the limit of {LARGEST_ROW >> 20} MB. Shorten it at the source, or `exclude` it"
 STRAY_BYTE = re.compile("\0x([89a-f][0-9a-f])")
 """Stands in a text for a byte that is not UTF-8."""
+FAULT = "_tu_fault"
+"""A column that transformed rows may have. For a row that broke an expression, it says which, and then why."""
 _LARGE_VALUE = 128 << 10
 _ENDS = {
     "date": ("0001-01-01", "9999-12-31"),
@@ -41,6 +43,8 @@ class Unfit:
 
     row: int
     column: Column
+    fault: str | None = None
+    """Why there is no value, if an expression failed."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,8 @@ def too_many_unfit(column: str) -> TrueupError:
         return TrueupError(f"More than {MOST_REJECTED:,} messages cannot be read. `trueup verify` says why")
     return TrueupError(
         f"More than {MOST_REJECTED:,} rows have values that do not fit, in column {column!r}. Run "
-        f"`trueup plan` if its type changed, or keep it as text with `types: {{{column}: text}}`."
+        f"`trueup plan` if its type changed, keep it as text with `types: {{{column}: text}}`, or correct its "
+        "expression if it has one."
     )
 
 
@@ -92,7 +97,7 @@ def convert(texts: pa.Table, columns: Sequence[Column], absent: Mapping[str, Mas
 
     `absent` marks NULLs that only stand in for values that the caller will fill in.
     """
-    arrays, unfit = [], dict[int, Unfit]()
+    arrays, unfit = [], _faults(texts)
     for column in columns:
         text = texts[column.name]
         bad: list[int] = []
@@ -114,6 +119,17 @@ def convert(texts: pa.Table, columns: Sequence[Column], absent: Mapping[str, Mas
         unfit |= {row: Unfit(row, column) for row in bad if row not in unfit}
         arrays.append(values)
     return Converted(pa.table(arrays, names=[column.name for column in columns]), list(unfit.values()))
+
+
+def fault_text(column: str, reason: str) -> str:
+    return f"{column}\0{reason}"
+
+
+def _faults(texts: pa.Table) -> dict[int, Unfit]:
+    if FAULT not in texts.column_names or texts[FAULT].null_count == texts.num_rows:
+        return {}
+    found = ((row, *text.split("\0", 1)) for row, text in enumerate(texts[FAULT].to_pylist()) if text)
+    return {row: Unfit(row, Column(name=name, source_type="", kind="text"), reason) for row, name, reason in found}
 
 
 def key_texts(keys: pa.Table, columns: Sequence[Column]) -> pa.Table:

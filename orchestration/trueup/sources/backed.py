@@ -21,7 +21,8 @@ from trueup.postgres.database import Database
 from trueup.postgres.fingerprint import Change, Fingerprints, in_words
 from trueup.postgres.locks import AdvisoryLocks
 from trueup.postgres.reader import TableReader
-from trueup.quoting import pg_name, pg_text
+from trueup.postgres.transforming import TransformingReader
+from trueup.quoting import pg_text
 from trueup.schema.drift import breaking_change
 from trueup.schema.layout import Layout
 from trueup.schema.names import without_only
@@ -92,15 +93,16 @@ class BackedSource(Source):
         return found.model_copy(update={"few_values": catalog.columns_with_few_values(connection, found)})
 
     def planned(self, layout: Layout, relation: Relation) -> Layout:
-        if self.behind and (why := safety.why_unreadable(relation, layout.names, self.database.role)):
+        if self.behind and (why := safety.why_unreadable(relation, layout.source_names, self.database.role)):
             raise self.workspace.file.error(("tables", layout.name, "from"), why)
         return layout
 
     def first_day(self, layout: Layout, relation: Relation) -> date | None:
         if not self.behind:
             return None
-        time, floor, connection = pg_name(layout.time or ""), days_ago(_MOST_PARTITION_DAYS), self.database.connection
-        with suppress(TransientError), connection.time_limit(seconds=3):
+        time, floor = layout.in_postgres(layout.time or ""), days_ago(_MOST_PARTITION_DAYS)
+        connection = self.database.connection
+        with suppress(TrueupError), connection.time_limit(seconds=3):
             found = connection.value(
                 f"SELECT least(min({time})::date, current_date) FROM {relation.from_clause} WHERE {time} >= '{floor}'"
             )
@@ -115,7 +117,7 @@ class BackedSource(Source):
         return (
             breaking_change(relation, layout)
             or safety.why_key_fails(relation, layout, declared=not declared or declared.key is not None)
-            or safety.why_unreadable(relation, layout.names, self.database.role)
+            or safety.why_unreadable(relation, layout.source_names, self.database.role)
             or (safety.rows_in_children(relation) if layout.childless else None)
         )
 
@@ -205,7 +207,17 @@ class BackedSource(Source):
         return bool(self.behind)
 
     def table_reader(self, layout: Layout) -> TableReader:
-        return TableReader(self.database, layout, self.relation(layout))
+        return self.reader_of(layout, self.relation(layout))
+
+    def reader_of(self, layout: Layout, relation: Relation) -> TableReader:
+        if layout.is_transformed:
+            return TransformingReader(self.database, layout, relation, self.mask_secret(layout))
+        return TableReader(self.database, layout, relation)
+
+    def evaluated_in(self, relation: str) -> tuple[Database, str]:
+        if not self.behind:
+            raise TrueupError(f"this needs the Postgres behind source {self.name}. Add its `url`")
+        return self.database, relation
 
     def reader(self, layout: Layout) -> Reader:
         return self.table_reader(layout)
@@ -233,10 +245,20 @@ class BackedSource(Source):
     def rows_with(self, layout: Layout, column: Column, text: str) -> int:
         if not self.behind:
             return 0
-        compared = pg_name(column.name) + ("::text" if column.kind == "text" else "")
-        matching = f"{self.table_reader(layout).select} WHERE {compared} = {pg_text(text)}"
-        with self.database.pool.connection() as connection:
-            return int(connection.value(f"SELECT count(*) FROM ({matching}) AS s"))
+        value = layout.in_postgres(column.name) + ("::text" if column.kind == "text" else "")
+        reader, transform, equal = self.table_reader(layout), self.transform(layout), f"{value} = {pg_text(text)}"
+
+        def count(condition: str, only: str) -> int:
+            with self.database.pool.connection() as connection:
+                pieces = (transform.rows(each, only) for each in reader.read(condition, connection))
+                return sum(each.num_rows - each[column.name].null_count for each in pieces)
+
+        try:
+            return count(equal, "true")
+        except TrueupError as error:
+            if isinstance(error, TransientError) or not column.computed:
+                raise
+        return count("true", equal)  # some row breaks the column's expression
 
     def in_postgres(self, layout: Layout) -> AbstractContextManager[tuple[Connection, str]]:
         @contextmanager
@@ -244,7 +266,10 @@ class BackedSource(Source):
             with closing(self.database.connect()) as connection:
                 yield connection, from_clause
 
-        return connected(self.relation(layout).from_clause)
+        reader = self.table_reader(layout)
+        if isinstance(reader, TransformingReader):
+            return connected(f"{reader.stored_rows(reader.select)} AS _tu_stored")
+        return connected(reader.relation.from_clause)
 
     def relay_checks(self, planned: Mapping[str, Layout]) -> Iterator[Check]:
         """For a source that is not itself a Postgres, once it has answered."""

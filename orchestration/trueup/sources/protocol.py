@@ -13,9 +13,13 @@ import pyarrow as pa
 from trueup.checks import Check
 from trueup.errors import TransientError, TrueupError
 from trueup.locks import FileLocks, Locks
+from trueup.pipeline.masks import mask_secret
 from trueup.pipeline.reader import Reader
 from trueup.pipeline.snapshot import load_snapshot
+from trueup.pipeline.transform import Evaluate, Transform
 from trueup.postgres.connection import Connection
+from trueup.postgres.database import Database
+from trueup.postgres.evaluator import Evaluator
 from trueup.postgres.locks import AdvisoryLocks
 from trueup.schema.changes import Alteration
 from trueup.schema.drift import Drift, breaking_change, harmless_changes
@@ -144,11 +148,11 @@ class Source(ABC):
 
     @abstractmethod
     def reader(self, layout: Layout) -> Reader:
-        """The rows that the raw table is meant to hold."""
+        """The rows that the raw table is meant to hold, after the transform."""
 
     @abstractmethod
     def fetch(self, layout: Layout, keys: pa.Table) -> pa.Table:
-        """The current rows under these keys. Both are Postgres's text."""
+        """The current rows under these keys, before the transform. Both are Postgres's text."""
 
     def fetch_to_write(self, writer: Writer, keys: pa.Table) -> pa.Table:
         """The same, for rows that are about to be stored, although the stream may not have reached them."""
@@ -171,6 +175,26 @@ class Source(ABC):
 
     def poll(self, writer: Writer) -> None:
         """Read the rows that a table's cursor has not settled."""
+
+    # Transforming
+
+    def evaluated_in(self, relation: str) -> tuple[Database, str]:
+        """The Postgres that evaluates a table's expressions, and a table or query there that has its columns."""
+        raise TrueupError(f"this needs a Postgres to read the rows from, and source {self.name} has none")
+
+    def can_compute_key(self, capture: Capture) -> bool:
+        return False
+
+    def evaluator(self, layout: Layout) -> Evaluate:
+        database, rows_of = self.evaluated_in(layout.relation)
+        return Evaluator(database, layout, rows_of)
+
+    def mask_secret(self, layout: Layout) -> bytes:
+        return mask_secret(self.workspace, self.ledger) if layout.hashed else b""
+
+    def transform(self, layout: Layout) -> Transform:
+        """Make one for each operation."""
+        return Transform(layout, self.evaluator(layout) if layout.expressions else None, self.mask_secret(layout))
 
     # Following
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trueup.days import Day
-from trueup.quoting import ch_text
-from trueup.schema.layout import Layout
+from trueup.quoting import ch_text, pg_name
+from trueup.schema.layout import WHERE, Layout
 from trueup.schema.rollups import shown_days
 from trueup.schema.types import FEW_YEARS, Column
 from trueup.schema.values import EXCUSE, MOST_REJECTED, STRAY_BYTE, Converted, spelled, too_many_unfit
@@ -52,7 +52,8 @@ def rejections(raw: RawTable, texts: pa.Table, converted: Converted) -> dict[str
     for unfit, row, day in zip(converted.unfit, rows.to_pylist(), days, strict=True):
         shown = {name: text and text[:LONGEST_VALUE] for name, text in row.items()}
         key = row_key(raw.layout, row) if raw.layout.key else _json(shown)
-        found[key] = Rejection(key, unfit.column.name, _reason(unfit.column, row[unfit.column.name]), _json(shown), day)
+        reason = unfit.fault or _reason(unfit.column, row[unfit.column.name])
+        found[key] = Rejection(key, unfit.column.name, reason, _json(shown), day)
     return found
 
 
@@ -72,9 +73,12 @@ def _reason(column: Column, text: str | None) -> str:
             f"column {column.name!r} holds {text[:60]!r}, {_TOO_FAR}. Upgrade it to 26.8, or keep the value with "
             f"`types: {{{column.name}: text}}` and run `trueup plan`"
         )
+    rounded = f"`computed: {{{column.name}: 'round({pg_name(column.name)}, {column.scale})'}}`"
+    can_round = column.kind == "decimal" and not column.array and len(text.partition(".")[2]) > column.scale
+    other = "" if not can_round else f", or round it {'in its expression' if column.computed else f'with {rounded}'}"
     return (
         f"column {column.name!r} holds {text[:60]!r}, {_DOES_NOT_FIT} {column.plain_type}. "
-        f"Keep it with `types: {{{column.name}: text}}`, then run `trueup plan`"
+        f"Keep it with `types: {{{column.name}: text}}`{other}, then run `trueup plan`"
     )
 
 
@@ -106,7 +110,7 @@ def _with_current_advice(layout: Layout, rejection: Rejection) -> Rejection:
         reason = f"it did not fit column {column.name!r} as that was then. Run `trueup verify {layout.name} --repair`"
         return replace(rejection, reason=reason)
     else:
-        mended = column is None
+        mended = column is None and not (layout.where and rejection.column == WHERE)
     if not mended or rejection.day is None:
         return rejection
     command = f"trueup verify {layout.name} --repair --since {rejection.day} --until {rejection.day}"

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from trueup.errors import TrueupError
@@ -35,6 +35,15 @@ def drop_abandoned(clickhouse: ClickHouse) -> None:
     for (name,) in clickhouse.rows(
         f"SELECT name FROM system.tables WHERE database = {ch_text(clickhouse.database)} "
         f"AND startsWith(name, '{_PREFIX}') AND name < '{too_old}'"
+    ):
+        _drop(clickhouse, clickhouse.table(name))
+
+
+def drop_copies_of(clickhouse: ClickHouse, columns: Iterable[str]) -> None:
+    """Drop the scratch tables that have one of these columns. A comparison that is using one ends with an error."""
+    for (name,) in clickhouse.rows(
+        f"SELECT DISTINCT table FROM system.columns WHERE database = {ch_text(clickhouse.database)} "
+        f"AND startsWith(table, '{_PREFIX}') AND name IN ({', '.join(map(ch_text, columns))})"
     ):
         _drop(clickhouse, clickhouse.table(name))
 

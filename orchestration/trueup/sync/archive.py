@@ -20,6 +20,7 @@ from trueup.store.scratch import scratch_table
 from trueup.store.seals import UNARCHIVED, Seals, discard_closed_rows
 from trueup.store.uploads import RowStream, upload
 from trueup.store.writer import SLICE_BYTES, Writer, slice_rows
+from trueup.sync.masking import marked
 
 _EPOCH = date(1970, 1, 1)
 
@@ -88,7 +89,7 @@ def _write_day(source: Source, writer: Writer, rows_of: str, day: date, seal: st
     for rows in _slices(writer, f"{rows_of} AND {writer.raw.within(Days.of([day]))}"):
         times = rows[layout.time].cast(pa.timestamp("us")).cast(pa.int64())
         ids = pa.array(np.arange(len(rows)) + count + (number % 2**16 << 36))
-        for file in revision.add(rows.append_column(TIME, times).append_column(ID, ids)):
+        for file in revision.add(marked(rows, layout.hashed).append_column(TIME, times).append_column(ID, ids)):
             stored = Rows.of(files.whole(stream.bucket, file), layout.columns)
             [(lines, hashes)] = clickhouse.rows(f"SELECT count(), sum({row_hash(layout.columns)}) FROM {BATCH}", stored)
             count, total = count + lines, (total + hashes) % 2**64

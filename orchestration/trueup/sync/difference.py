@@ -55,7 +55,10 @@ def mend_keys(table: Table, found: Compared, keys: pa.Table, days: Days) -> None
     """They are read again under the table's lock, so nothing older than the stream's rows is written."""
     with table.lock() as writer:
         writer.expect_rows_of(found.comparison.bytes_a_row)
-        apply(writer, Latest.unknown(keys), partial(table.source.fetch_to_write, writer), days)
+        fetch = partial(table.source.fetch_to_write, writer)
+        apply(
+            writer, Latest.unknown(keys, table.layout.source_names), fetch, table.source.transform(table.layout), days
+        )
         failpoint("mended_slice")
 
 

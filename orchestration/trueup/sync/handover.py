@@ -8,6 +8,7 @@ from trueup.days import EVERY_DAY, Days, day_text, differing, utc_today
 from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
 from trueup.locks import table_lock
+from trueup.pipeline.masks import forget_secret_if_unused, mask_secret
 from trueup.schema.changes import Alteration
 from trueup.schema.expressions import within
 from trueup.schema.inheritance import inherited_rows
@@ -25,6 +26,7 @@ from trueup.store.summaries import SummaryTable
 from trueup.store.writer import Writer, claim_table
 from trueup.sync.archive import archive_expired
 from trueup.sync.connections import Connections
+from trueup.sync.masking import remove_plain_values
 from trueup.sync.shared_locks import locks_for
 
 
@@ -51,6 +53,8 @@ def take_over(connections: Connections, stage: Stage) -> None:
     if table_state(ledger, stage.table).migrating == stage.name:
         return
     old = ledger.layouts()[stage.table]
+    if stage.layout and stage.layout.hashed:  # or else the plain values would go, and nothing take their place
+        mask_secret(connections.workspace, ledger)
     with claimed(connections, old) as claim:
         state = table_state(ledger, old.name)
         if stage.layout and state.loaded and state.storage.objects == objects_of(ledger, old):
@@ -106,6 +110,8 @@ def adopt(connections: Connections, name: str, layout: Layout | None, *, staged:
     with claimed(connections, known) as claim:
         state, facts = table_state(ledger, name), list[Fact]()
         change = Alteration(old, layout) if old and layout else None
+        if change:
+            remove_plain_values(connections, change, state)
         kept = {each for each, uuid in now.items() if state.storage.objects.get(each) == uuid}
         if change and (change.new.raw in kept or (staged and change.copies)):
             state, facts = _carry_over(connections, claim, change, state, kept)
@@ -123,6 +129,8 @@ def adopt(connections: Connections, name: str, layout: Layout | None, *, staged:
             *(claim.fact("seal", name, "", fact.item) for fact in void if fact.item not in renewed),
             *facts,
         ])  # fmt: skip
+    if old and old.hashed:
+        forget_secret_if_unused(ledger)
 
 
 def adopt_restored(connections: Connections) -> None:

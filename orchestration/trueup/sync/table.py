@@ -5,10 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 
+import pyarrow as pa
+
 from trueup.days import utc_today
 from trueup.locks import table_lock
 from trueup.pipeline.reader import Reader
 from trueup.schema.layout import Layout
+from trueup.schema.values import convert, key_texts
 from trueup.sources.protocol import Source
 from trueup.store.claim import Claim
 from trueup.store.flows import Flow, flow_of
@@ -57,6 +60,12 @@ class Table:
 
     def reader(self) -> Reader:
         return self.source.reader(self.layout)
+
+    def wanted(self, keys: pa.Table) -> pa.Table:
+        """The rows that the source would have stored now under these stored keys."""
+        layout = self.layout
+        texts = self.source.fetch(layout, key_texts(keys, layout.key_columns))
+        return convert(self.source.transform(layout).rows(texts), layout.columns).fit_rows
 
     @contextmanager
     def claim(self) -> Iterator[Claim]:

@@ -11,9 +11,9 @@ import pyarrow as pa
 from trueup.days import Day, Days
 from trueup.locks import source_lock
 from trueup.pipeline.apply import filled_in
-from trueup.pipeline.changes import PRESENT, Changes
+from trueup.pipeline.changes import PRESENT, Changes, Latest
 from trueup.schema.matching import index_of
-from trueup.schema.values import Mask, convert, key_texts
+from trueup.schema.values import Mask, convert
 from trueup.sources.reports import InFlight
 from trueup.store.comparison import DAY
 from trueup.store.operation import difference
@@ -108,11 +108,13 @@ class SecondLook:
 
     def _is_a_version(self, suspects: pa.Table, stored: pa.Table, wanted: pa.Table, batch: Changes) -> Mask:
         """The values that a change leaves out are taken from the source's row."""
-        layout, key, present = self._layout, list(self._layout.key), batch.deleted_at == PRESENT
-        left_out = batch.unchanged | {each.name: present for each in layout.columns if each.generated}
-        converted = convert(batch.rows, layout.columns, left_out)
+        layout, key, written = self._layout, list(self._layout.key), batch.deleted_at == PRESENT
+        unsent = batch.unchanged | {each.name: written for each in layout.source_columns if each.generated}
+        changes = self._table.source.transform(layout).latest(Latest(batch.rows, batch.deleted_at, written, unsent))
+        present, left_out = changes.deleted_at == PRESENT, changes.unchanged
+        converted = convert(changes.rows, layout.columns, left_out)
         at = index_of(converted.rows.select(key), wanted.select(key))
-        usable = present & converted.fits
+        usable = present & changes.known & converted.fits
         for mask in left_out.values():
             usable &= ~mask | (at >= 0)
         masks = {name: mask[usable] for name, mask in left_out.items()}
@@ -131,9 +133,7 @@ class SecondLook:
         return index_of(suspects.select(key), rows.select(key)) >= 0
 
     def _wanted(self, suspects: pa.Table) -> pa.Table:
-        layout = self._layout
-        texts = self._table.source.fetch(layout, key_texts(suspects, layout.key_columns))
-        return self._raw.since(convert(texts, layout.columns).fit_rows, self._first)
+        return self._raw.since(self._table.wanted(suspects), self._first)
 
     def _stored(self, suspects: pa.Table) -> pa.Table:
         return self._raw.stored(suspects, self._first, Days.of(suspects[DAY].unique().to_pylist()).widened())

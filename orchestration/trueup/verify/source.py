@@ -164,11 +164,7 @@ def _add_examples(table: Table, finding: Finding, found: Compared) -> None:
     raw = table.raw
     identities = found.comparison.examples(finding.day, _EXAMPLE_KEYS)
     stored = raw.stored(identities, table.first_live_day, Days.of([finding.day]))
-    if layout.streamed:
-        texts = table.source.fetch(layout, key_texts(identities, layout.key_columns))
-        wanted = convert(texts, layout.columns).fit_rows
-    else:
-        wanted = found.comparison.source_rows(identities)
+    wanted = table.wanted(identities) if layout.streamed else found.comparison.source_rows(identities)
     if not key:
         shown = [column for column in layout.columns if not column.array][:4]
         rows = pa.concat_tables([wanted, stored.select(layout.names)])

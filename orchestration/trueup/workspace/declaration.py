@@ -17,6 +17,7 @@ from trueup.workspace.sources import Source
 Capture = Literal["cdc", "cursor", "snapshot"]
 Partitioning = Literal["day", "month", "none"]
 Masking = Literal["hash", "drop"]
+_NOT_FOR_JOINS = {"relation", "key", "columns", "exclude", "types", "where", "computed", "mask", "on_drop_column"}
 
 
 class ClickHouse(Section):
@@ -182,7 +183,7 @@ class Declaration(Section):
         if tables[1:]:
             raise MisplacedError(f"a join fills one table, and {name} fills {tables[0]}", "tables", tables[1], "source")
         for each in tables:
-            if given := self.tables[each].model_fields_set & {"relation", "key", "columns", "exclude", "types"}:
+            if given := self.tables[each].model_fields_set & _NOT_FOR_JOINS:
                 key = min(given).replace("relation", "from")
                 raise MisplacedError(f"the join says what its rows are. Remove `{key}`", "tables", each, key)
 

@@ -81,7 +81,7 @@ class LandedTable:
     def reader(self, layout: Layout) -> "LandedReader":
         if problem := breaking_change(self.describe(), layout):
             raise TrueupError(problem)
-        return LandedReader(self, layout)
+        return LandedReader(self, layout.untransformed())
 
 
 def _postgres_type(clickhouse_type: str) -> str:
@@ -122,6 +122,8 @@ class LandedReader:
         return f"{rows} WHERE {present} AND {within(layout.column(layout.time) if layout.time else None, days)}"
 
     def _text(self, column: Column) -> str:
+        if column.name not in self.table.types:  # `on_drop_column: keep`
+            return "NULL"
         name, landed = ch_name(column.name), _postgres_type(self.table.types[column.name])
         text = f"toString({name})"
         if landed == "boolean":

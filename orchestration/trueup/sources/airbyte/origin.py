@@ -2,10 +2,14 @@
 
 import json
 import time
+from collections.abc import Mapping
+
+import pyarrow as pa
 
 from trueup.days import Day
 from trueup.errors import TrueupError
 from trueup.pipeline.snapshot import Compared
+from trueup.pipeline.transform import Evaluate, Evaluated
 from trueup.postgres import safety, transactions
 from trueup.postgres.copy import copy_rows
 from trueup.postgres.database import Database
@@ -13,8 +17,8 @@ from trueup.postgres.reader import TableReader
 from trueup.quoting import pg_name
 from trueup.schema.layout import Layout
 from trueup.schema.relation import Attribute, Relation
-from trueup.schema.types import Column
-from trueup.schema.values import convert
+from trueup.schema.types import Column, Expression
+from trueup.schema.values import EXCUSE, array_literal, convert
 from trueup.sources.airbyte.landed import landed_name
 from trueup.sources.airbyte.landing import last_landing
 from trueup.store.comparison import Mismatch
@@ -26,20 +30,62 @@ WRITER = "_tu_xmin"
 _MOST_REMEMBERED = 1000
 
 
-def origin_reader(database: Database, layout: Layout) -> TableReader:
-    relation = database.describe([layout.relation]).get(layout.relation)
+def _origin(database: Database, name: str) -> tuple[Relation, dict[str, Attribute]]:
+    """The table, and its columns by the names that they land under."""
+    relation = database.describe([name]).get(name)
     if not relation or relation.kind not in ("r", "p"):
-        raise TrueupError(f"the Postgres at the source's `url` has no table {layout.relation}. Correct `from`")
-    attributes = {landed_name(each.name): each for each in relation.attributes}
-    if gone := [name for name in layout.names if name not in attributes]:
+        raise TrueupError(f"the Postgres at the source's `url` has no table {name}. Correct `from`")
+    return relation, {landed_name(each.name): each for each in relation.attributes}
+
+
+def origin_reader(database: Database, layout: Layout) -> TableReader:
+    """Of the source's columns, before any transform."""
+    relation, attributes = _origin(database, layout.relation)
+    if gone := [each.name for each in layout.source_columns if each.name not in attributes and not each.droppable]:
         raise TrueupError(
             f"column {gone[0]!r} is gone from Postgres. Refresh the schema in Airbyte, then run `trueup plan`"
         )
-    if why := safety.why_unreadable(relation, [attributes[name].name for name in layout.names], database.role):
+    read = [attributes[name].name for name in layout.source_names if name in attributes]
+    if why := safety.why_unreadable(relation, read, database.role):
         raise TrueupError(why)
-    fields = ", ".join(f"{_as_landed(attributes[each.name], each)} AS {pg_name(each.name)}" for each in layout.columns)
+    fields = ", ".join(
+        f"{_as_landed(attributes[each.name], each) if each.name in attributes else 'NULL'} AS {pg_name(each.name)}"
+        for each in layout.source_columns
+    )
     query = f"(SELECT {fields}, xmin AS {WRITER} FROM {relation.from_clause})"
-    return TableReader(database, layout, Relation(name=query, attributes=[]))
+    return TableReader(database, layout.untransformed(), Relation(name=query, attributes=[]))
+
+
+def with_landed_names(database: Database, name: str) -> str:
+    """A query whose columns have Postgres's types."""
+    relation, attributes = _origin(database, name)
+    fields = ", ".join(f"{pg_name(each.name)} AS {pg_name(name)}" for name, each in attributes.items() if each.readable)
+    return f"(SELECT {fields} FROM {relation.from_clause})"
+
+
+def with_arrays_restored(database: Database, layout: Layout, evaluate: Evaluate) -> Evaluate:
+    """Airbyte lands an array as JSON, and an expression expects Postgres's own."""
+    _, attributes = _origin(database, layout.relation)
+    read = {name for each in layout.expressions for name in each.reads}
+    arrays = [name for name, each in attributes.items() if name in read and each.base_type.endswith("[]")]
+
+    def restored(rows: pa.Table, condition: str, expressions: Mapping[str, Expression], /) -> Evaluated:
+        for name in arrays:
+            literals = pa.array([each and _literal(each) for each in rows[name].to_pylist()], pa.string())
+            rows = rows.set_column(rows.schema.get_field_index(name), name, literals)
+        return evaluate(rows, condition, expressions)
+
+    return restored
+
+
+def _literal(landed: str) -> str:
+    try:
+        elements = json.loads(landed, parse_float=str, parse_int=str)
+    except ValueError:
+        elements = None
+    if not isinstance(elements, list) or any(isinstance(each, list | dict) for each in elements):
+        return f"{EXCUSE}was landed by Airbyte in a form that is no plain array, so no expression can read it"
+    return array_literal(None if each is None else str(each) for each in elements)
 
 
 def _as_landed(attribute: Attribute, landed: Column) -> str:

@@ -11,14 +11,16 @@ from typing import Any
 from trueup.checks import Check
 from trueup.errors import TrueupError
 from trueup.pipeline.reader import Reader
+from trueup.pipeline.transform import Evaluate, TransformedReader
 from trueup.postgres.connection import Connection
+from trueup.postgres.database import Database
 from trueup.postgres.reader import TableReader
 from trueup.schema.layout import Layout
 from trueup.schema.relation import Relation
 from trueup.schema.slugs import relation_path, slug
 from trueup.sources.airbyte.landed import LandedTable
 from trueup.sources.airbyte.landing import jobs_of, land, last_landing
-from trueup.sources.airbyte.origin import origin_reader, unlanded
+from trueup.sources.airbyte.origin import origin_reader, unlanded, with_arrays_restored, with_landed_names
 from trueup.sources.backed import BackedSource
 from trueup.sources.protocol import Source
 from trueup.sources.reports import Lineage, Node, Origin
@@ -64,7 +66,14 @@ class AirbyteSource(BackedSource):
         return True
 
     def reader(self, layout: Layout) -> Reader:
-        return self._landed(layout.relation).reader(layout)
+        return TransformedReader(self._landed(layout.relation).reader(layout), self.transform(layout))
+
+    def evaluated_in(self, relation: str) -> tuple[Database, str]:
+        database, _ = super().evaluated_in(relation)
+        return database, with_landed_names(database, relation)
+
+    def evaluator(self, layout: Layout) -> Evaluate:
+        return with_arrays_restored(self.database, layout, super().evaluator(layout))
 
     def table_reader(self, layout: Layout) -> TableReader:
         return origin_reader(self.database, layout)
@@ -88,7 +97,8 @@ class AirbyteSource(BackedSource):
         if not self.behind:
             return None
         reader = self.table_reader(layout)
-        return Origin("Airbyte", reader, partial(unlanded, self.ledger, reader), "Refresh the stream in Airbyte")
+        stored = TransformedReader(reader, self.transform(layout))
+        return Origin("Airbyte", stored, partial(unlanded, self.ledger, reader), "Refresh the stream in Airbyte")
 
     def unstreamed_lag(self, layout: Layout, checkpoint: Checkpoint) -> float:
         landing = last_landing(self.ledger, self.name)

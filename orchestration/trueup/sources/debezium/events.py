@@ -9,6 +9,7 @@ from trueup.failpoints import failpoint
 from trueup.messages.log import Log
 from trueup.pipeline.apply import Fetch, apply, truncate
 from trueup.pipeline.changes import fold
+from trueup.pipeline.transform import Transform
 from trueup.progress import log
 from trueup.schema.names import split_name
 from trueup.schema.values import convert
@@ -28,10 +29,17 @@ class EventWriter:
     """For one batch. `fetch` is None if there is no Postgres to ask. `check_schema` raises if the table must pause."""
 
     def __init__(
-        self, writer: Writer, source_log: Log, partitions: int, fetch: Fetch | None, check_schema: Callable[[], None]
+        self,
+        writer: Writer,
+        source_log: Log,
+        partitions: int,
+        fetch: Fetch | None,
+        transform: Transform,
+        check_schema: Callable[[], None],
     ) -> None:
         self._writer, self._layout, self._log = writer, writer.layout, source_log
         self._partitioned, self._fetch, self._check_schema = partitions > 1, fetch, check_schema
+        self._transform = transform
         self._state = Progress.of(writer.state.checkpoint.log)
         self._began = {name: place.next for name, place in self._state.places.items()}
         self._latest = {name: place.latest for name, place in self._state.places.items()}
@@ -123,7 +131,7 @@ class EventWriter:
             unknown.extend(keys.to_pylist())
             return texts([], layout.names)
 
-        apply(writer, fold(changes_of(rows, layout), layout.key), self._fetch or nobody_knows)
+        apply(writer, fold(changes_of(rows, layout), layout.key), self._fetch or nobody_knows, self._transform)
         if not unknown:
             return
         by_key, found = {row.key(layout): row for row in rows}, {}

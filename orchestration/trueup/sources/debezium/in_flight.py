@@ -43,7 +43,8 @@ def excuse_logged(log: Log, state: LogState, found: Compared, now: int) -> bool:
 
 
 def _keys_of(events: list[Event], layout: Layout) -> pa.Table:
-    keys_only, decoder, rows = layout.model_copy(update={"columns": tuple(layout.key_columns)}), None, []
+    keys_only = layout.model_copy(update={"columns": tuple(layout.key_columns), "inputs": ()})
+    decoder, rows = None, []
     for event in events:
         with suppress(ValueError):  # it will be set aside, and so excuses nothing
             if not decoder or decoder.fields != event.fields:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trueup.pipeline.changes import MOVED
+from trueup.schema.layout import Layout
 from trueup.schema.matching import index_of
 from trueup.schema.values import convert, texts_of
 from trueup.sources.debezium.places import Progress
@@ -25,7 +26,7 @@ def complete_key_changes(
     for row in deletes:
         if row.event.change in creates:
             row.deleted_at = MOVED
-    large = [column.name for column in layout.columns if can_be_large(column) and column.name not in layout.key]
+    large = [name for name in stored_if_large(layout) if name not in layout.key]
     wanted = {change for change, row in creates.items() if row.unchanged}
     deletes = [row for row in deletes if size_of(row.event.before) < LARGE_ROW]  # else the identity is full
     if not large or not (wanted or deletes):
@@ -63,6 +64,11 @@ def complete_key_changes(
     log.waiting = dict(list(log.waiting.items())[:_MOST_WAITING])
     keep_tombstones(writer, new)
     return again
+
+
+def stored_if_large(layout: Layout) -> list[str]:
+    """The columns that a message may leave out, and that a stored row can give instead."""
+    return [column.name for column in layout.columns if column.is_copied and can_be_large(column)]
 
 
 def size_of(row: Values | None) -> int:

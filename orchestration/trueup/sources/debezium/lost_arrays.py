@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from trueup.schema.types import Column
-from trueup.sources.debezium.key_changes import LARGE_ROW, size_of, stored_values
-from trueup.sources.debezium.rows import Row, can_be_large
+from trueup.sources.debezium.key_changes import LARGE_ROW, size_of, stored_if_large, stored_values
+from trueup.sources.debezium.rows import Row
 from trueup.store.tombstones import Values, read_tombstones
 from trueup.store.writer import Writer
 
@@ -20,7 +20,7 @@ def _can_be_lost(column: Column) -> bool:
 def doubt_null_arrays(writer: Writer, rows: Sequence[Row]) -> None:
     """Give a row a fault if it has such a NULL where its last version, which was large or is unknown, had a value."""
     layout = writer.layout
-    arrays = [column.name for column in layout.columns if _can_be_lost(column)]
+    arrays = [column.name for column in layout.source_columns if _can_be_lost(column)]
 
     def nulls(row: Row) -> list[str]:
         """With the full replica identity, Debezium fills in what did not change."""
@@ -29,13 +29,14 @@ def doubt_null_arrays(writer: Writer, rows: Sequence[Row]) -> None:
 
     if not (suspects := [row for row in rows if nulls(row)] if arrays else []):
         return
-    large = [column.name for column in layout.columns if can_be_large(column)]
+    large = stored_if_large(layout)
     latest = stored_values(writer, [row for row in suspects if row.event.op == "u"], large)
     moved = read_tombstones(writer, {row.event.change for row in suspects if row.event.op == "c"})
     for row in rows:
         key = row.key(layout)
         earlier = latest.get(key) if row.event.op == "u" else moved.get(row.event.change, {})
-        if lost := [name for name in nulls(row) if earlier is None or _was_large(earlier, name)]:
+        # A stored row does not show the size or the values of columns that are only read.
+        if lost := [name for name in nulls(row) if earlier is None or layout.inputs or _was_large(earlier, name)]:
             row.fault = row.fault or (lost[0], _MAY_BE_LOST)
         if row.event.op == "d" or (row.fault and (lost or row.fault[0] in arrays)):
             latest[key] = None

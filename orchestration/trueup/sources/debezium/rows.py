@@ -46,7 +46,7 @@ class RowDecoder:
         """Planned columns that this schema lacks."""
         try:
             types = {name: by_schema(each)[0] for name, each in sent.items()}
-            for column in layout.columns:
+            for column in layout.source_columns:
                 names = [name for name in (column.name, *reversed(column.formerly)) if name in sent or not fields]
                 if names:
                     self._columns.append(
@@ -129,7 +129,7 @@ def texts(rows: Sequence[Row], names: Sequence[str]) -> pa.Table:
 def changes_of(rows: Sequence[Row], layout: Layout) -> Changes:
     left_out = {name for row in rows for name in row.unchanged}
     return Changes(
-        rows=texts(rows, layout.names),
+        rows=texts(rows, layout.source_names),
         deleted_at=np.array([row.deleted_at for row in rows], np.int64),
         unchanged={name: np.array([name in row.unchanged for row in rows]) for name in left_out},
         incomplete=np.array([row.fault is not None for row in rows]),

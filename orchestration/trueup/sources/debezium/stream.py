@@ -159,7 +159,8 @@ class LogStream(Stream):
         if writer.state.checkpoint.log == expected:  # or else a migration moved it back, and this batch starts too late
             fetch = partial(self._source.fetch_to_write, writer) if self._source.can_scan else None
             check_schema = partial(self._check_schema, writer.layout)
-            EventWriter(writer, log, len(ends), fetch, check_schema).apply(found.events, ends)
+            transform = self._source.transform(writer.layout)
+            EventWriter(writer, log, len(ends), fetch, transform, check_schema).apply(found.events, ends)
         return writer.state.checkpoint.log
 
     def _applied(self, table: str, reading: _Reading, state: LogState, *, checked: bool = False) -> None:

@@ -10,9 +10,10 @@ from contextlib import nullcontext
 from functools import partial
 
 from trueup.pipeline.apply import apply_rows
+from trueup.pipeline.transform import Transform
 from trueup.postgres.connection import Connection
 from trueup.postgres.reader import TableReader
-from trueup.quoting import pg_name, pg_text
+from trueup.quoting import pg_text
 from trueup.schema.types import TIMES
 from trueup.store.states import CursorState
 from trueup.store.writer import Writer
@@ -35,12 +36,13 @@ class Cursor:
         assert reader.layout.cursor
         self._reader, self.state = reader, state
         self._column = reader.layout.column(reader.layout.cursor)
+        self._value = reader.layout.in_postgres(reader.layout.cursor)
 
     @property
     def unsettled(self) -> str:
         """The condition for rows that may have changed since the last read."""
         safe = self.state.safe
-        return f"{pg_name(self._column.name)} >= {pg_text(safe)}" if safe is not None else "true"
+        return f"{self._value} >= {pg_text(safe)}" if safe is not None else "true"
 
     def advanced(self, *, digest: bool = True) -> CursorState:
         """The state to keep once the `unsettled` rows have been read, which must happen after this call."""
@@ -51,7 +53,7 @@ class Cursor:
             return self._advanced(digest, connection)
 
     def _advanced(self, digest: bool, connection: Connection) -> CursorState:
-        name, state = pg_name(self._column.name), self.state
+        name, state = self._value, self.state
         oldest_running, _, still_open = connection.rows(_OPEN)[0]
         ended = oldest_running >= state.waits_below_xid and not set(still_open) & set(state.waits_for)
         # A value far in the future must not carry the cursor past rows that are still to come.
@@ -78,12 +80,12 @@ def first_state(reader: TableReader) -> CursorState:
     return state
 
 
-def poll(reader: TableReader, writer: Writer) -> None:
+def poll(reader: TableReader, transform: Transform, writer: Writer) -> None:
     began, cursor = time.time(), Cursor(reader, writer.state.checkpoint.cursor)
     advanced = cursor.advanced()
     if advanced.seen != cursor.state.seen:
         few = int(advanced.seen.partition(":")[0]) * writer.bytes_a_row < _FEW_BYTES and writer.bytes_a_row > 1
         with nullcontext() if few else reader.database.pool.connection() as connection:
             for texts in reader.read(cursor.unsettled, connection):
-                apply_rows(writer, texts)
+                apply_rows(writer, texts, transform)
     writer.save(writer.state.checkpoint.but(cursor=advanced, read_at=began))

@@ -16,7 +16,8 @@ def is_unknown_partition(described: Description, flow: Flow) -> bool:
 def why_unlike(described: Description, layout: Layout, flow: Flow) -> str | None:
     table, is_partitioned = described.table, str(oid_of(flow)) not in flow.storage
     if table.oid == oid_of(flow):
-        numbers = [int(flow.storage.get(f"column {name}", 0)) for name in table.columns if name in layout.names]
+        read = set(layout.source_names)
+        numbers = [int(flow.storage.get(f"column {name}", 0)) for name in table.columns if name in read]
         if numbers != sorted(numbers):
             return "its columns had each other's names for a while"
         if is_partitioned:

@@ -7,6 +7,7 @@ from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
 from trueup.pipeline.apply import apply_rows
 from trueup.pipeline.converter import Converter
+from trueup.pipeline.transform import Transform
 from trueup.postgres import transactions
 from trueup.postgres.connection import Connection
 from trueup.postgres.fingerprint import in_words
@@ -29,14 +30,14 @@ def publish_and_load(
     layout, plan = writer.layout, writer.state.first_load.load
     relation, since, fingerprint = _publish(source, server, layout)
     planned_for, run = layout.shape + layout.declared, transactions.server_run(server.connection)
-    reader = TableReader(server.database, layout, relation)
+    reader = source.reader_of(layout, relation)
     if empty:
         days = EVERY_DAY.since(writer.state.closed)
         parts = server.database.briefly(lambda connection: reader.parts(days, connection))
         plan = LoadPlan(since=since, storage=fingerprint.tokens, planned_for=planned_for, server_run=run, parts=parts)
     if not plan or source.examined(layout, Fingerprint(plan.storage))[1].changes:
         return Start(False, since, fingerprint)
-    _load_parts(writer, reader, plan)
+    _load_parts(writer, reader, source.transform(layout), plan)
     if changes := source.examined(layout, Fingerprint(plan.storage))[1].changes:
         log.info("%s: during the load, %s", layout.name, in_words(changes))
         return Start(False, *_publish(source, server, layout)[1:])
@@ -62,11 +63,12 @@ def _publish(source: BackedSource, server: Server, layout: Layout) -> tuple[Rela
     return relation, since, found.fingerprint
 
 
-def _load_parts(writer: Writer, reader: TableReader, plan: LoadPlan) -> None:
+def _load_parts(writer: Writer, reader: TableReader, transform: Transform, plan: LoadPlan) -> None:
     """Parts are read at different moments, and may miss or repeat a row. Replaying the stream mends that."""
     converter, interrupted = Converter(writer.raw), set(plan.started) - set(plan.done)
     remaining = [part for part in range(len(plan.parts)) if part not in plan.done]
     started, done, recording = list(plan.started), list(plan.done), threading.Lock()
+    days = EVERY_DAY.since(writer.state.closed)
     if started:
         log.info("%s: resuming the load, %d of %d parts are done", writer.layout.name, len(done), len(plan.parts))
 
@@ -76,14 +78,14 @@ def _load_parts(writer: Writer, reader: TableReader, plan: LoadPlan) -> None:
             writer.save(FirstLoad(load=plan.but(started=tuple(started), done=tuple(done))))
         if part in interrupted:
             for texts in reader.read(plan.parts[part], connection):
-                apply_rows(writer, texts)
+                apply_rows(writer, texts, transform)
                 advance(texts.num_rows)
         else:
-            writer.load(converter.convert(reader.read_in_bulk(plan.parts[part], connection), advance))
+            writer.load(converter.convert(reader.read_in_bulk(plan.parts[part], days, connection), advance))
         writer.rejected.update(dict(converter.rejected))
         failpoint("loaded_part")
         done.append(part)
 
-    expected = reader.expected_rows(EVERY_DAY.since(writer.state.closed))
+    expected = reader.expected_rows(days)
     with bar(f"Loading {writer.layout.name}", expected and expected * len(remaining) // len(plan.parts)) as advance:
         reader.in_parallel(remaining, load_part)

@@ -94,10 +94,11 @@ class RowMessages:
 
     def changes(self, oid: int, sent: Sequence[str], layout: Layout, since: int, *, keys_only: bool = False) -> Changes:
         """The table's changes from transactions that committed at `since` or later."""
-        names = list(layout.key) if keys_only else layout.names
+        columns = layout.key_columns if keys_only else layout.source_columns
+        names = [each.name for each in columns]
         mine = (self._oids == oid) & (self._lsns >= since)
-        not_sent = [name for name in names if name not in sent]
-        if gone := [name for name in not_sent if mine.any() and not layout.column(name).generated]:
+        not_sent = [each for each in columns if each.name not in sent]
+        if gone := [each.name for each in not_sent if mine.any() and not (each.generated or each.droppable)]:
             raise TrueupError(f"the stream no longer carries column {gone[0]!r}. Run `trueup plan`")
         at = self._starts[mine] + TYPE_AT
         is_delete = self._buffer.at(at, "u1") == ord("D")

@@ -71,6 +71,9 @@ class PostgresSource(BackedSource):
             return f"{relation.name} cannot be streamed, because {why}. Mend that, or add `capture: snapshot`"
         return None
 
+    def can_compute_key(self, capture: Capture) -> bool:
+        return capture != "cdc"
+
     def planned(self, layout: Layout, relation: Relation) -> Layout:
         if layout.streamed:
             self._streamed[relation.oid] = relation
@@ -112,7 +115,7 @@ class PostgresSource(BackedSource):
         return cursor.Cursor(self.table_reader(layout), state).advanced() != state
 
     def poll(self, writer: Writer) -> None:
-        cursor.poll(self.table_reader(writer.layout), writer)
+        cursor.poll(self.table_reader(writer.layout), self.transform(writer.layout), writer)
 
     def position(self) -> Position:
         return transactions.watermark(self.database.connection)

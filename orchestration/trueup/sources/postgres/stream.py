@@ -220,7 +220,7 @@ class SlotStream(Stream):
         changes = [batch.changes(oid, layout, since) for batch in batches if oid in batch.rows.tables()]
         if changes and (latest := fold(concatenated(changes), layout.key)):
             with self._server.database.right_of_way.taken():
-                apply(writer, latest, partial(self._source.fetch_to_write, writer))
+                apply(writer, latest, partial(self._source.fetch_to_write, writer), self._source.transform(layout))
         if last.truncation and last.truncates(oid, since):
             truncate(writer, last.truncation.time)
 

@@ -1,0 +1,66 @@
+"""What `init` leaves out, links and suggests."""
+
+import re
+
+import yaml
+
+SCHEMA = """
+CREATE EXTENSION citext;
+CREATE TABLE accounts (id int PRIMARY KEY, plan text, parent_id int REFERENCES accounts, api_key text);
+CREATE TABLE users (
+    id int PRIMARY KEY, account_id bigint REFERENCES accounts, email citext, "mobilePhone" text, deleted_at timestamptz,
+    encrypted_password text, reset_password_token text, reset_password_sent_at timestamptz, tokens int, token_type text
+);
+CREATE TABLE sessions (token text PRIMARY KEY, user_id int REFERENCES users);
+CREATE TABLE seats (account_id int, n int, PRIMARY KEY (account_id, n));
+CREATE TABLE usage (
+    id int PRIMARY KEY, account_id int REFERENCES accounts, seat_n int, properties jsonb, created_at timestamptz,
+    FOREIGN KEY (seat_n, account_id) REFERENCES seats (n, account_id)
+);
+INSERT INTO accounts VALUES (1, 'pro', NULL, 'sk_private');
+INSERT INTO users VALUES (1, 1, 'A@b.c', '555', NULL, 'private', 'private'), (2, 1, 'x@b.c', '556', now(), '', '');
+INSERT INTO usage SELECT n, 1, NULL, jsonb_build_object(
+    'model', 'm', 'inputTokens', n, 'cost', n / 2.0, 'it''s', n % 2 = 0, 'id', CASE n % 2 WHEN 1 THEN '1' ELSE '"a"'
+    END::jsonb, 'nested', '{}'::jsonb, 'access_token', 'private', 'rare' || n, 1
+), now() FROM generate_series(1, 9) AS n
+"""
+
+
+def test_secrets_stay_out_links_are_written_and_the_suggestions_work(project, monkeypatch):
+    project.pg(SCHEMA)
+    project.root.mkdir()
+    said = project.run("init", project.root, "--postgres", project.url).out
+    assert "left out encrypted_password, reset_password_token (named like a password or a token)" in said
+    assert "Not taken: public.sessions: its key, token, looks like a secret" in said
+    assert '`computed: {email: lower("email")}`' in said
+    file = project.root / "trueup.yaml"
+    tables = yaml.safe_load(file.read_text())["tables"]
+    assert not any(table.keys() & {"where", "computed", "mask"} for table in tables.values())
+    assert tables["accounts"]["links"] == {"parent": {"table": "accounts", "by": "parent_id"}}
+    assert tables["usage"]["links"] == {
+        "account": {"table": "accounts", "by": "account_id"},
+        "seats": {"table": "seats", "by": ["account_id", "seat_n"]},
+    }
+
+    head, _, body = file.read_text().partition("\ntables:")
+    place = f"\nclickhouse: {{url: '{project.clickhouse_url}', database: {project.database}}}"
+    file.write_text(head + place + "\ntables:" + re.sub(r"(?m)^    # ", "    ", body))
+    monkeypatch.setenv("TRUEUP_MASK_SECRET", "s" * 32)
+    project.run("plan")
+    project.sync()
+    project.assert_same(
+        "SELECT id, 'm', id, id / 2.0, id % 2 = 0, properties->>'id' FROM usage",
+        "SELECT id, model, input_tokens, cost, it_s, properties_id FROM usage",
+    )
+    assert project.ch("SELECT id, length(email), mobilePhone, tokens, token_type FROM users") == [(1, 64, *[None] * 3)]
+    assert "private" not in str([project.ch(f"SELECT * FROM {name}") for name in ("users", "accounts")])
+    assert "access_token" not in file.read_text() and "rare" not in file.read_text()
+
+
+def test_plan_says_that_citext_is_compared_by_its_bytes_and_the_offer_mends_that(project):
+    project.pg("CREATE EXTENSION citext; CREATE TABLE t (id int PRIMARY KEY, name citext)")
+    project.pg("INSERT INTO t VALUES (1, 'A'), (2, 'a')")
+    project.declare("t:")
+    offer = re.search(r"t: name is citext.*`(.*)`", project.run("plan").err)[1]
+    project.start({"t": yaml.safe_load(offer)})
+    project.assert_same("SELECT count(DISTINCT name) FROM t", "SELECT uniqExact(name) FROM t")
