@@ -3,7 +3,9 @@
 
 def damage(project, table, rng, today):
     """A statement that changes something, on a day that the source can give back."""
-    t, raw, state = table.name, f"{table.name}_raw", f"_tu_rollup_{table.name}_daily"
+    t, raw = table.name, f"{table.name}_raw"
+    ours = f"database = currentDatabase() AND match(name, '^_tu_rollup[0-9]*_{t}_daily$')"
+    [state] = (name.decode() for (name,) in project.ch(f"SELECT name FROM system.tables WHERE {ours}"))
     recent = f"at >= toDate('{today}') - {min(table.retention or 99, 4 if table.prunes else 99)}"
     whole = f"_tu_bucket >= toDate('{today}') - {4 if table.prunes else 99}"
     choices = [

@@ -51,10 +51,13 @@ def _differences(project, table, today):
     rows = f"(SELECT * FROM {table.rows} WHERE {table.matching}) AS matching"
     ever = f"(SELECT id, org, amount, at FROM {rows} UNION ALL TABLE {t}_pruned) AS ever"
     where = f"WHERE database = currentDatabase() AND table = '{t}'"
-    columns = ", ".join(name.decode() for (name,) in project.ch(f"SELECT name FROM system.columns {where}"))
+    columns = [name.decode() for (name,) in project.ch(f"SELECT name FROM system.columns {where}")]
+    present = {each.name for each in project.connection.execute(f"TABLE {t} LIMIT 0").description}
+    gone = set(columns) - present - {"size"} if table.more.get("on_drop_column") == "keep" else ()
+    values = ", ".join("NULL" if name in gone else table.value(name) for name in columns)
     recent = f"WHERE at >= '{max(kept, whole)}'"
     found.rows = project.differences(
-        f"SELECT {columns} FROM {table.rows} {recent}", f"SELECT {columns} FROM {t} {recent}"
+        f"SELECT {values} FROM {rows} {recent}", f"SELECT {', '.join(columns)} FROM {t} {recent}"
     )
     if kept < whole:
         older = f"WHERE at >= '{kept}' AND at < '{whole}'"
@@ -68,7 +71,7 @@ def _differences(project, table, today):
     if table.moods:
         groups = ", ".join([f"date_trunc('{table.moods['grain']}', at)", *table.moods["by"]])
         unequal += project.differences(
-            f"SELECT {groups}, count(*), count(DISTINCT id) FROM {table.rows} WHERE at >= '{whole}' GROUP BY {groups}",
+            f"SELECT {groups}, count(*), count(DISTINCT id) FROM {rows} WHERE at >= '{whole}' GROUP BY {groups}",
             f"SELECT * FROM {t}_moods WHERE bucket >= '{whole}'",
         )
     stale = {row[0].date() for _, row in unequal if isinstance(row[0], datetime) and whole <= row[0].date() < kept}

@@ -35,6 +35,9 @@ def replan(world):
             table.retention, world.frozen[table.name] = rng.choice([None, 2, 4]), {}
         case "capture" if table.capture != "cursor" and not table.keyless:
             table.capture = "snapshot" if table.capture == "cdc" else "cdc"
+    if not table.prunes and world.modelling.random() < 0.5:
+        table.remodel(world.modelling)
+        world.frozen[table.name] = {}
     world.note(table)
     world.declare()
     world.run("plan", "--allow-destructive")

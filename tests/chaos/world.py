@@ -11,7 +11,7 @@ import clickhouse_connect
 import psycopg
 
 from chaos.commands import Command, processes
-from chaos.tables import TYPES, Table
+from chaos.tables import SECRET, TYPES, Table
 from harness import Project, connect
 
 
@@ -22,6 +22,9 @@ class World:
         self.steps, self.counts, self._began = [], Counter(), time.monotonic()
         self.days_ahead, self._first_day = processes.RawValue("i", 0), datetime.now(UTC).date()
         self.tables = [Table.chosen(name, self.rng, self._first_day) for name in self.rng.choice(["t"] * 5 + ["tu"])]
+        self.modelling = random.Random(f"modelling {seed}")
+        for table in (each for each in self.tables if self.modelling.random() < 0.6):
+            table.remodel(self.modelling)
         self.follower, self.backup, self.postgres_copied = None, None, False
         self.loaded = False
         """Every table has been seen equal once, so the source may prune."""
@@ -40,6 +43,8 @@ class World:
             self.note(table)
             self.project.pg(";".join(table.created(self.rng)))
         self.declare()
+        with (self.project.root / ".env").open("a") as file:
+            file.write(f'TRUEUP_MASK_SECRET="{SECRET}"\n')
 
     @property
     def today(self):
