@@ -44,7 +44,8 @@ def measure(rig, runs):
             added = rig.median(with_, "postgres_cpu") - rig.median(without, "postgres_cpu")
             lines.append([
                 f"A {work} of {count:,} rows", document, f"{rig.median(without):.1f} s", f"{rig.median(with_):.1f} s",
-                f"{rig.median(with_) / rig.median(without):.2f}", f"{added:.1f} s, or {added / count * 1e6:.1f} µs a row",
+                f"{rig.median(with_) / rig.median(without):.2f}",
+                f"{added:.1f} s, or {added / count * 1e6:.1f} µs a row",
             ])  # fmt: skip
     table(["Work", "The JSON is", "Without", "With", "Ratio", "Added CPU on the source"], lines)
     rig.trueup("detach")

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from harness import blocks
-from trueup.pipeline.apply import apply
-from trueup.pipeline.changes import MOVED, PRESENT, Changes, fold
+from trueup.pipeline.apply import apply_changes
+from trueup.pipeline.changes import MOVED, PRESENT, Changes
 from trueup.schema.relation import Attribute, Relation
 from trueup.sources import registry
 from trueup.sources.protocol import Source
@@ -92,8 +92,8 @@ class JournalStream(Stream):
         changes = Changes(texts(rows), np.array([PRESENT if row["colour"] else MOVED for row in rows]))
         return Delivery(
             layout,
-            apply=lambda writer: apply(
-                writer, fold(changes, layout.key), partial(self.source.fetch, layout), self.source.transform(layout)
+            apply=lambda writer: apply_changes(
+                writer, changes, partial(self.source.fetch, layout), self.source.transform(layout)
             ),
             applied=lambda _: self.applied.update({layout.name: end}),
         )

@@ -17,6 +17,8 @@ def damage(project, table, rng, today):
         f"DETACH TABLE {state}_feed PERMANENTLY",
         f"ALTER TABLE {raw} MODIFY TTL toDateTime(at) + INTERVAL 40 DAY",
     ]
+    if table.keeps_history and project.ch(f"SELECT 1 FROM {t} LIMIT 1"):
+        choices += [f"DROP VIEW {t}_history", f"ALTER TABLE _tu_history_{t} UPDATE body = 'planted' WHERE true"]
     if not table.prunes:
         choices += [f"DROP TABLE {state} SYNC", f"DROP TABLE {raw} SYNC"]
     if project.ch(f"SELECT 1 FROM {state} WHERE {whole} GROUP BY org, _tu_bucket HAVING sum(_tu_rows) > 0 LIMIT 1"):

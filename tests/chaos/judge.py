@@ -99,6 +99,8 @@ def _advice(world, said):
             table.more["from"] = f"ONLY {table.name}"
         if re.search(rf"\b{table.name}\b[^\n]*(`capture: snapshot`|needs a key)", said) and "ONLY" not in said:
             table.capture = "snapshot"
+        if re.search(rf"tables\.{table.name}\.history: .*found by its key", said):
+            table.keyless = True
         if table.declared() != before:
             world.note(table)
             world.declare()

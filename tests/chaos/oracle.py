@@ -59,6 +59,11 @@ def _differences(project, table, today):
     found.rows = project.differences(
         f"SELECT {values} FROM {rows} {recent}", f"SELECT {', '.join(columns)} FROM {t} {recent}"
     )
+    if table.keeps_history:
+        found.rows += project.differences(
+            f"SELECT id, status, amount, body FROM {rows}",
+            f"SELECT id, status, amount, body FROM {t}_history WHERE valid_to IS NULL",
+        )
     if kept < whole:
         older = f"WHERE at >= '{kept}' AND at < '{whole}'"
         found.rows += project.differences(

@@ -62,6 +62,10 @@ class Table:
         }
 
     @property
+    def keeps_history(self):
+        return not (self.retention or self.prunes or self.keyless)
+
+    @property
     def matching(self):
         return f"({self.more.get('where') or 'true'})"
 
@@ -79,6 +83,7 @@ class Table:
         declared |= {"retention_days": self.retention} if self.retention else {}
         declared |= {"source_retention_days": SOURCE_KEEPS} if self.prunes else {}
         declared["rollups"] |= {f"{self.name}_moods": self.moods} if self.moods else {}
+        declared |= {"history": ["status", "amount", "body"]} if self.keeps_history else {}
         return declared | self.more
 
     def created(self, rng):

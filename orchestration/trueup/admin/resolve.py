@@ -7,6 +7,7 @@ from trueup.admin.resolve_rollups import check_rollups
 from trueup.admin.suggestions import case_note
 from trueup.postgres.safety import rows_in_children
 from trueup.progress import log
+from trueup.schema.history import PERIOD
 from trueup.schema.layout import Layout
 from trueup.schema.names import without_only
 from trueup.schema.relation import Relation
@@ -40,6 +41,7 @@ class Resolver:
             raise columns.error(f"{table.cursor!r} is not a timestamp, a date or an integer", "cursor")
         if table.cursor and (cursor := columns.by_name[table.cursor].computed) and table.mask.keys() & cursor.reads:
             raise columns.error("a cursor is stored and shown, so it cannot come from a masked column", "cursor")
+        self._check_history()
         check_rollups(table, columns)
         leading = table.order_by if table.order_by is not None else filter(None, [table.tenant, table.time])
         order = [column.name for column in columns.scalars(leading, "order_by")]
@@ -68,6 +70,7 @@ class Resolver:
             source_retention_days=table.source_retention_days,
             archive=table.archive,
             lookups=table.lookups,
+            history=table.history,
             links=table.links,
             metrics=table.metrics,
             rollups=table.rollups,
@@ -76,6 +79,21 @@ class Resolver:
             comment=relation.comment,
             declared=self._fingerprint,
         )
+
+    def _check_history(self) -> None:
+        table, columns = self._table, self._columns
+        if not table.history:
+            return
+        if not columns.key:
+            raise columns.error("a row's versions are found by its key. Add `key: [...]`", "history")
+        shown = [
+            *columns.key,
+            *filter(None, [table.tenant]),
+            *(columns.named(n, "history").name for n in table.history),
+        ]
+        if taken := [name for name in shown if name in PERIOD]:
+            mend = f"Give it another name, as in `computed: {{source_{taken[0]}: {taken[0]}}}`, and name that here"
+            raise columns.error(f"the history has a column {taken[0]!r} of its own. {mend}", "history")
 
     def _warn_of_citext(self) -> None:
         known = self._previous.names if self._previous else []

@@ -48,6 +48,7 @@ class StoredColumns:
             *filter(None, [table.time, table.tenant, table.cursor]),
             *(table.order_by or ()),
             *table.lookups,
+            *table.history,
             *self.expressions.reads,
             *(name for link in table.links.values() for name in link.by),
             *texts,

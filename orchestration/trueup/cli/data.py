@@ -141,7 +141,7 @@ def _say_report(report: "Report") -> None:
     say(f"{report.table}: {words[report.verdict]} ({report.note or counted(report.rows, 'row') + days + in_flight})")
     for line in [*report.findings, *(doubt for doubt in report.doubts if doubt != f"it {report.note}")]:
         say(f"  {line}")
-    if any(finding.check in ("source", "rollup") for finding in report.unmended):
+    if any(finding.check in ("source", "rollup", "history") for finding in report.unmended):
         say(f"  To insert the difference, run `trueup verify {report.table} --repair`.")
 
 

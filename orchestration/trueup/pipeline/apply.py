@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from trueup.days import DAY_MICROS, NO_DAYS, Days
 from trueup.pipeline.changes import MOVED, PRESENT, Changes, Latest, fold
+from trueup.pipeline.history import recorded
 from trueup.pipeline.transform import Transform
 from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes, index_of
 from trueup.schema.values import Mask, convert
+from trueup.store.history import HistoryTable
 from trueup.store.operation import true_up
 from trueup.store.raw import NET
 from trueup.store.rejected import Rejection, rejections
@@ -20,6 +22,12 @@ from trueup.store.writer import Writer, slice_rows
 
 Fetch = Callable[[pa.Table], pa.Table]
 """Reads the source's current rows for some keys. Both are Postgres's text, and the rows are not transformed yet."""
+
+
+def apply_changes(writer: Writer, changes: Changes, fetch: Fetch, transform: Transform) -> None:
+    """A batch from a stream."""
+    with recorded(writer, changes, transform, lambda: time.time_ns() // 1000):
+        apply(writer, fold(changes, writer.layout.key), fetch, transform)
 
 
 def apply(writer: Writer, latest: Latest, fetch: Fetch, transform: Transform, damaged: Days = NO_DAYS) -> None:
@@ -42,7 +50,9 @@ def _slices(writer: Writer, latest: Latest) -> Iterator[Latest]:
         start = end
 
 
-def truncate(writer: Writer, committed_at: int) -> None:
+def truncate(writer: Writer, committed_at: int, position: int = 0) -> None:
+    if writer.layout.history:
+        HistoryTable(writer.ledger, writer.raw).end_all(writer, position or committed_at, committed_at)
     kept_for = writer.layout.source_retention_days
     writer.cancel_all(but=writer.raw.older_than(committed_at - kept_for * DAY_MICROS) if kept_for else "false")
     writer.rejected.release_all()

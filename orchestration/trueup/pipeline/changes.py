@@ -17,6 +17,23 @@ MOVED = np.iinfo(np.int64).min // 2
 
 
 @dataclass(frozen=True)
+class Commits:
+    """For each change, its transaction."""
+
+    times: NDArray[np.int64]
+    """In Unix microseconds."""
+    positions: NDArray[np.int64]
+    """They rise with each commit. With 0, the time is only when the row was seen."""
+
+    @staticmethod
+    def seen(count: int, at: int) -> "Commits":
+        return Commits(np.full(count, at), np.zeros(count, np.int64))
+
+    def __getitem__(self, chosen: Indexes | Mask) -> "Commits":
+        return Commits(self.times[chosen], self.positions[chosen])
+
+
+@dataclass(frozen=True)
 class Changes:
     """In the order that they happened. A delete needs only its key."""
 
@@ -28,6 +45,14 @@ class Changes:
     """By column, the values that were left out because they are as before."""
     incomplete: Mask | None = None
     """The rows of which some value was not carried, and which have to be read from the source."""
+    unsent: frozenset[str] = frozenset()
+    """The columns that the stream never carries, for which every row has to be read from the source."""
+    commits: Commits | None = None
+    """Only a table with a history needs them."""
+
+    @staticmethod
+    def of_rows(texts: pa.Table) -> "Changes":
+        return Changes(texts, np.full(texts.num_rows, PRESENT))
 
 
 def concatenated(parts: Sequence[Changes]) -> Changes:
@@ -38,12 +63,19 @@ def concatenated(parts: Sequence[Changes]) -> Changes:
         pairs = zip(masks, parts, strict=True)
         return np.concatenate([np.zeros(len(part.rows), bool) if mask is None else mask for mask, part in pairs])
 
+    commits = [part.commits for part in parts if part.commits]
     left_out = {name for part in parts for name in part.unchanged}
     return Changes(
         rows=pa.concat_tables([part.rows for part in parts]),
         deleted_at=np.concatenate([part.deleted_at for part in parts]),
         unchanged={name: joined([part.unchanged.get(name) for part in parts]) for name in left_out},
         incomplete=joined([part.incomplete for part in parts]),
+        unsent=frozenset().union(*(part.unsent for part in parts)),
+        commits=Commits(
+            np.concatenate([each.times for each in commits]), np.concatenate([each.positions for each in commits])
+        )
+        if commits
+        else None,
     )
 
 
@@ -76,7 +108,7 @@ class Latest:
 def fold(changes: Changes, key: Sequence[str]) -> Latest:
     ids = group_ids(changes.rows.select(list(key)))
     written = changes.deleted_at == PRESENT
-    usable = written if changes.incomplete is None else written & ~changes.incomplete
+    usable = (written if changes.incomplete is None else written & ~changes.incomplete) & (not changes.unsent)
     last = _last_where(ids, np.ones(len(ids), bool))
     order = np.argsort(last)
     last, last_write = last[order], _last_where(ids, written)[order]

@@ -1,6 +1,6 @@
 """The one transform, from a source's rows to the rows that are stored: `where`, then `computed`, then `mask`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -73,6 +73,15 @@ class Transform:
             known=known,
             unchanged=unchanged,
         )
+
+    def of_columns(self, names: Sequence[str]) -> "Transform":
+        """For a table that stores only these."""
+        layout = self.layout.model_copy(update={"columns": tuple(map(self.layout.column, names))})
+        read = {*layout.hashed, *(name for each in layout.expressions for name in each.reads)} - {
+            each.name for each in layout.columns if each.is_copied
+        }
+        inputs = tuple(each for each in self.layout.source_columns if each.name in read)
+        return Transform(layout.model_copy(update={"inputs": inputs}), self._evaluate, self._secret)
 
     def masked(self, rows: pa.Table) -> pa.Table:
         """For rows that Postgres has filtered and computed already."""

@@ -101,3 +101,8 @@ def _wait(done: Callable[[], bool], what: str, stop: threading.Event) -> None:
         if pause == 0.5 and not told:
             told = True
             log.info("Waiting for %s", what)
+
+
+def now(connection: Connection) -> int:
+    """By the clock that times commits, in Unix microseconds."""
+    return int(connection.value("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8"))

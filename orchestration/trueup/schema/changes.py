@@ -7,9 +7,10 @@ and trued up, the second swaps the views over and drops what they showed.
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from trueup.quoting import ch_name, ch_text
-from trueup.schema import ddl, steps
+from trueup.schema import ddl, journals, steps
 from trueup.schema.expressions import row_hash, words
 from trueup.schema.inheritance import inherited_rows
 from trueup.schema.layout import QUIET_BIT, Layout
@@ -24,7 +25,9 @@ from trueup.schema.types import Column
 def migration_of(old: Layout | None, new: Layout | None, *, can_reread: bool = True) -> list[Step]:
     if old and new:
         return sorted(steps.placed(Alteration(old, new).steps(can_reread), new), key=lambda step: step.swaps)
-    return steps.placed(steps.dropped(old), old) if old else steps.placed(steps.created(new), new) if new else []
+    if old:
+        return steps.placed(chain(*map(journals.dropped, journals.journals(old)), steps.dropped(old)), old)
+    return steps.placed(chain(steps.created(new), *map(journals.created, journals.journals(new))), new) if new else []
 
 
 def succeeding(old: Layout, new: Layout) -> Layout:
@@ -117,6 +120,7 @@ class Alteration:
                 )
             else:
                 yield from self._summary_altered(before[name], summary, refed=name in refed)
+        yield from journals.altered(old, new, _copied)
 
     def _history_lost(self, rollup: str) -> str | None:
         if not self.old.has_sealed or inherited_rows(self.old, self.new, rollup):
@@ -180,25 +184,25 @@ class Alteration:
         return f"the stored values of {', '.join(f'{self.new.name}.{name}' for name in lost)}" if lost else None
 
     def _copied_rows(self) -> str:
-        fields = [f"{self._copied(column)} AS {ch_name(column.name)}" for column in self.new.columns]
+        fields = [
+            f"{_copied(column, self._was.get(column.name))} AS {ch_name(column.name)}" for column in self.new.columns
+        ]
         version = "_version"
         if self.old.key != self.new.key:  # a version names one content, and stale rows may share the new key
             version = f"bitShiftRight(cityHash64({row_hash(self.new.columns)}, _version), {64 - QUIET_BIT})"
         rows = "SELECT\n    " + ",\n    ".join([*fields, "_sign", "_version"]) + f"\nFROM {named(self.new.raw)} FINAL"
         return f"SELECT * REPLACE ({version} AS _version) FROM (\n{rows}\nWHERE _sign = 1\n)"
 
-    def _copied(self, column: Column) -> str:
-        if not (was := self._was.get(column.name)):
-            return ddl.default_value(column)
-        value = ch_name(was.name)
-        if was.name != column.name:  # either name, as the statement may run again after the exchange
-            value = f"COLUMNS({ch_text(f'^({re.escape(was.name)}|{re.escape(column.name)})$')})"
-        if widens(was, column):
-            return (
-                value
-                if value == ch_name(column.name) and column.name not in self.retyped
-                else f"CAST({value} AS {column.plain_type})"
-            )
-        if was.array or column.array:
-            return ddl.default_value(column)
-        return f"accurateCastOrDefault(toString({value}), {ch_text(column.plain_type)})"
+
+def _copied(column: Column, was: Column | None) -> str:
+    if not was:
+        return ddl.default_value(column)
+    value = ch_name(was.name)
+    if was.name != column.name:  # either name, as the statement may run again after the exchange
+        value = f"COLUMNS({ch_text(f'^({re.escape(was.name)}|{re.escape(column.name)})$')})"
+    if widens(was, column):
+        is_same = (was.name, was.stored_type) == (column.name, column.stored_type)
+        return value if is_same else f"CAST({value} AS {column.plain_type})"
+    if was.array or column.array:
+        return ddl.default_value(column)
+    return f"accurateCastOrDefault(toString({value}), {ch_text(column.plain_type)})"

@@ -25,6 +25,8 @@ def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], 
     for name in change.dropped:
         hint = f". If it was renamed, add --rename {new.name}.{name}={change.added[0]}" if change.added else ""
         yield f"column {name!r} is left out from now on" if excluded(name) else f"column {name!r} is gone{hint}"
+    if old.history != new.history:
+        yield f"its history keeps {', '.join(new.history)} from now on" if new.history else "its history is dropped"
     if change.copies:
         yield f"{new.raw} is copied beside itself, sorted by ({', '.join(new.order_by)}), and swapped"
     if old.retention_days != new.retention_days:

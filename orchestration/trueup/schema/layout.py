@@ -56,6 +56,7 @@ class Layout(BaseModel):
     archive: bool = False
     """Its raw rows go once their day is archived, and never by the clock."""
     lookups: tuple[str, ...] = ()
+    history: tuple[str, ...] = ()
     links: dict[str, Link] = {}
     metrics: dict[str, str] = {}
     rollups: dict[str, Rollup] = {}
@@ -116,6 +117,12 @@ class Layout(BaseModel):
     def hashed(self) -> list[str]:
         return [column.name for column in self.columns if column.mask == "hash"]
 
+    @property
+    def versioned(self) -> list[str]:
+        """The columns that the history keeps beside the key."""
+        names = dict.fromkeys([*filter(None, [self.tenant]), *self.history]) if self.history else {}
+        return [name for name in names if name not in self.key]
+
     def in_postgres(self, name: str) -> str:
         """A column's value before any mask, as SQL on the source's row."""
         computed = self.column(name).computed
@@ -139,6 +146,7 @@ class Layout(BaseModel):
         described += "".join(column.delimiter for column in self.columns if column.delimiter != ",")
         described += "".join(repr((each.name, each.meaning)) for each in self.columns if not each.is_copied)
         described += self.where.sql if self.where else ""
+        described += repr(self.versioned) if self.history else ""
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
     def first_live_day(self, today: date) -> date:

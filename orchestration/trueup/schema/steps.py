@@ -67,20 +67,20 @@ def _drop(table: str) -> str:
     return f"DROP TABLE IF EXISTS {table}{ON_CLUSTER} SYNC"
 
 
-def _view_dropped(name: str) -> Step:
+def view_dropped(name: str) -> Step:
     return Step(f"drop {name}", f"DROP VIEW IF EXISTS {named(name)}{ON_CLUSTER}")
 
 
 def dropped(layout: Layout) -> Iterator[Step]:
     for summary in summaries(layout):
         yield from summary_dropped(layout, summary)
-    yield _view_dropped(layout.name)
+    yield view_dropped(layout.name)
     yield from table_dropped(layout.raw, layout.raw, f"the stored rows of {layout.name}")
 
 
 def summary_dropped(layout: Layout, summary: Summary) -> Iterator[Step]:
     if summary.is_rollup:
-        yield _view_dropped(summary.name)
+        yield view_dropped(summary.name)
     yield feed_dropped(summary)
     loses = f"the sealed days of {summary.name}" if summary.is_rollup and layout.has_sealed else None
     yield from table_dropped(f"{summary.name} state", summary.table, loses)
@@ -98,22 +98,42 @@ def ttl_altered(
         yield Step(f"retention of {title}", f"{altering(table)} {change}", swaps=swaps)
 
 
+@dataclass(frozen=True)
+class Copy:
+    """A table that is made anew."""
+
+    title: str
+    table: str
+    create: str
+    shard_key: str
+    identity: str
+    """The columns that tell its rows apart."""
+
+
 def rebuilt(layout: Layout, summary: Summary | None, select: str, loses: str | None = None) -> Iterator[Step]:
-    """Make the raw table or a summary anew, with the rows of `select`. Each statement may run twice."""
-    title, table = (summary.name, summary.table) if summary else (layout.raw, layout.raw)
-    create = ddl.summary_table(summary) if summary else ddl.raw_table(layout)
+    """Make the raw table or a summary anew, with the rows of `select`."""
+    shard_key = ddl.shard_key(layout, summary)
+    if summary:
+        copy = Copy(summary.name, summary.table, ddl.summary_table(summary), shard_key, summary.group_names)
+    else:
+        copy = Copy(layout.raw, layout.raw, ddl.raw_table(layout), shard_key, ddl.versioned_order(layout))
+    return copied(layout, copy, select, loses)
+
+
+def copied(layout: Layout, made: Copy, select: str, loses: str | None) -> Iterator[Step]:
+    """Each statement may run twice."""
+    title, table, create, identity = made.title, made.table, made.create, made.identity
     if not layout.clustered:  # ClickHouse fills the new table beside the old one, and exchanges them in one step
         replacing = create.replace("CREATE TABLE IF NOT EXISTS", "CREATE OR REPLACE TABLE", 1)
         yield Step(f"rebuild {title}", f"{replacing}\nAS {select}", loses)
         return
     # There, every replica would insert its own copy, and no row would move to the shard of its new sort key.
     copy = f"_tu_copy_{table}"
-    identity = summary.group_names if summary else ddl.versioned_order(layout)
     rest = f"SELECT * FROM (\n{select}\n)\nWHERE ({identity}) GLOBAL NOT IN (SELECT {identity} FROM {named(copy)})"
     yield Step(f"create copy of {title}", create.replace(local(table), local(copy), 1))
-    yield Step(f"distribute copy of {title}", ddl.distributed(copy, ddl.shard_key(layout, summary)))
+    yield Step(f"distribute copy of {title}", ddl.distributed(copy, made.shard_key))
     yield Step(f"fill copy of {title}", f"INSERT INTO {named(copy)}\n{rest}")
     yield Step(f"drop distributed copy of {title}", _drop(named(copy)))
     yield Step(f"drop old {title}", _drop(local(table)), loses)
     yield Step(f"rename copy of {title}", f"RENAME TABLE IF EXISTS {local(copy)} TO {local(table)}{ON_CLUSTER}")
-    yield distributed(layout, summary)
+    yield Step(f"distribute {title}", ddl.distributed(table, made.shard_key), cluster_only=True)

@@ -15,7 +15,7 @@ from trueup.days import days_ago, utc_today
 from trueup.errors import TransientError, TrueupError
 from trueup.locks import Locks
 from trueup.pipeline.reader import Reader
-from trueup.postgres import catalog, safety
+from trueup.postgres import catalog, safety, transactions
 from trueup.postgres.connection import Connection
 from trueup.postgres.database import Database
 from trueup.postgres.fingerprint import Change, Fingerprints, in_words
@@ -224,6 +224,9 @@ class BackedSource(Source):
 
     def fetch(self, layout: Layout, keys: pa.Table) -> pa.Table:
         return self.table_reader(layout).fetch(keys)
+
+    def now(self) -> int:
+        return transactions.now(self.database.connection) if self.behind else super().now()
 
     def is_small(self, layout: Layout) -> bool:
         return bool(self.behind) and not layout.is_query and self.database.is_small(layout.relation)

@@ -202,6 +202,10 @@ class Source(ABC):
         """A position that the stream will reach, after everything that is committed now."""
         return 0
 
+    def now(self) -> int:
+        """By the clock that times the source's commits, in Unix microseconds."""
+        return time.time_ns() // 1000
+
     def prepare(self, writer: Writer, flow: Flow, *, empty: bool) -> Start:
         """Begin a load or a recovery. If the table is `empty`, this may insert all of its rows."""
         since = self.position()

@@ -141,7 +141,12 @@ class Checkpoint(State):
     """The source's write counters for the table at that time."""
 
 
-Part = Storage | FirstLoad | Summaries | Retention | Checkpoint
+class Journals(State):
+    history_from: dict[str, int] = {}
+    """For each column of the history, the time from which it is there, in Unix microseconds."""
+
+
+Part = Storage | FirstLoad | Summaries | Retention | Checkpoint | Journals
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,7 @@ class TableState:
     summaries: Summaries = field(default_factory=Summaries)
     retention: Retention = field(default_factory=Retention)
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    journals: Journals = field(default_factory=Journals)
 
     @staticmethod
     def parse(text: str | None) -> "TableState":
@@ -162,6 +168,7 @@ class TableState:
             Summaries.parse(text),
             Retention.parse(text),
             Checkpoint.parse(text),
+            Journals.parse(text),
         )
 
     def text(self) -> str:

@@ -8,7 +8,8 @@ import pyarrow as pa
 from trueup.days import NO_DAYS, Days
 from trueup.failpoints import failpoint
 from trueup.pipeline.apply import apply
-from trueup.pipeline.changes import Latest
+from trueup.pipeline.changes import Commits, Latest
+from trueup.pipeline.history import Recorder
 from trueup.pipeline.snapshot import Compared, compared
 from trueup.progress import bar
 from trueup.schema.values import key_texts
@@ -36,7 +37,7 @@ def true_up_days(table: Table, days: Days, *, keep_pruned: bool = True) -> None:
     with table.lock() as writer:
         began, activity = time.time(), table.source.activity(table.layout)
         with compared(table.reader(), table.raw, days, keep_pruned=keep_pruned) as found:
-            _mend_from_snapshot(writer, found)
+            _mend_from_snapshot(table, writer, found)
         if days.undated:
             writer.save(writer.state.checkpoint.but(read_at=began, activity=activity))
 
@@ -62,12 +63,15 @@ def mend_keys(table: Table, found: Compared, keys: pa.Table, days: Days) -> None
         failpoint("mended_slice")
 
 
-def _mend_from_snapshot(writer: Writer, found: Compared) -> None:
+def _mend_from_snapshot(table: Table, writer: Writer, found: Compared) -> None:
     """The lock has been held since before the rows were read."""
     comparison = found.comparison
     with bar(f"Mending {writer.layout.name}", found.suspects) as advance:
         for identities, days in comparison.slices(slice_rows(max(comparison.bytes_a_row, writer.bytes_a_row))):
-            true_up(writer, writer.stored(identities, days), comparison.source_rows(identities))
+            wanted = comparison.source_rows(identities)
+            if writer.layout.history:
+                Recorder(writer).record_seen(identities, wanted, Commits.seen(identities.num_rows, table.source.now()))
+            true_up(writer, writer.stored(identities, days), wanted)
             failpoint("mended_slice")
             advance(identities.num_rows)
     if found.suspects and not writer.layout.key:

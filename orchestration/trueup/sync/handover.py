@@ -11,7 +11,9 @@ from trueup.locks import table_lock
 from trueup.pipeline.masks import forget_secret_if_unused, mask_secret
 from trueup.schema.changes import Alteration
 from trueup.schema.expressions import within
+from trueup.schema.history import history_table
 from trueup.schema.inheritance import inherited_rows
+from trueup.schema.journals import carried_over, journals
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql, rollups, summaries
 from trueup.schema.stages import Stage
@@ -31,7 +33,8 @@ from trueup.sync.shared_locks import locks_for
 
 
 def object_names(layout: Layout) -> list[str]:
-    return [layout.raw, *(name for summary in summaries(layout) for name in (summary.table, summary.feed))]
+    of_summaries = (name for summary in summaries(layout) for name in (summary.table, summary.feed))
+    return [layout.raw, *of_summaries, *(journal.table for journal in journals(layout))]
 
 
 def objects_of(ledger: Ledger, layout: Layout) -> dict[str, str]:
@@ -168,7 +171,11 @@ def _carry_over(
         checkpoint = source.migrated(change, checkpoint)
     if old.key != new.key and (not source or source.can_scan):
         RejectedRows(ledger, claim, old).release_all()  # the recovery finds them again, under their new keys
-    return state.but(known, checkpoint), facts
+    began, carried = state.journals.history_from, carried_over(old, new).get(history_table(new), {})
+    began = {
+        name: began[was.name] for name, was in carried.items() if was.name in began and name not in change.redefined
+    }
+    return state.but(known, checkpoint, state.journals.but(history_from=began)), facts
 
 
 def _inherit(

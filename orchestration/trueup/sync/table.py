@@ -15,6 +15,7 @@ from trueup.schema.values import convert, key_texts
 from trueup.sources.protocol import Source
 from trueup.store.claim import Claim
 from trueup.store.flows import Flow, flow_of
+from trueup.store.history import HistoryTable
 from trueup.store.ledger import Ledger
 from trueup.store.raw import RawTable
 from trueup.store.states import TableState, table_state
@@ -66,6 +67,11 @@ class Table:
         layout = self.layout
         texts = self.source.fetch(layout, key_texts(keys, layout.key_columns))
         return convert(self.source.transform(layout).rows(texts), layout.columns).fit_rows
+
+    def true_up_history(self, writer: Writer) -> None:
+        """After rows were written that came with no commit."""
+        if self.layout.history:
+            HistoryTable(self.ledger, self.raw).true_up(writer, self.source.now())
 
     @contextmanager
     def claim(self) -> Iterator[Claim]:

@@ -14,6 +14,7 @@ from trueup.sync.routine import seal_due
 from trueup.sync.table import Table
 from trueup.verify.definitions import check_definitions, mend_definitions, unswapped
 from trueup.verify.findings import Finding, Report
+from trueup.verify.history import check_history
 from trueup.verify.retention import check_retention
 from trueup.verify.source import check_source
 from trueup.verify.summaries import check_summary, mend_summary
@@ -78,6 +79,7 @@ def backfill(table: Table, days: Days, *, rebuild_stale: bool = False) -> list[F
     _true_up_summaries(table, days, rollups=False)
     true_up_days(table, comparable_days(table, days))
     _true_up_summaries(table, days, rollups=True)
+    check_history(table, Report(table.name), repair=True)
     if rebuild_stale or not days.since(table.state().closed).ranges:
         rebuild_sealed(table, days)
         return []
@@ -120,6 +122,7 @@ def _check(table: Table, days: Days, *, repair: bool) -> Report:
         if not summary.is_rollup:  # raw rows are found through these, so they go first
             mend_summary(table, summary, findings)
     check_source(table, comparable_days(table, days), report, repair=repair)
+    check_history(table, report, repair=repair)
     for summary, findings in wrong:
         report.findings += findings
         if repair and summary.is_rollup:

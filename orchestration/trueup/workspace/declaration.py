@@ -17,7 +17,18 @@ from trueup.workspace.sources import Source
 Capture = Literal["cdc", "cursor", "snapshot"]
 Partitioning = Literal["day", "month", "none"]
 Masking = Literal["hash", "drop"]
-_NOT_FOR_JOINS = {"relation", "key", "columns", "exclude", "types", "where", "computed", "mask", "on_drop_column"}
+_NOT_FOR_JOINS = {
+    "relation",
+    "key",
+    "columns",
+    "exclude",
+    "types",
+    "where",
+    "computed",
+    "mask",
+    "on_drop_column",
+    "history",
+}
 
 
 class ClickHouse(Section):
@@ -112,6 +123,8 @@ class Table(Section):
     """The lag at which the freshness check fails. By default `5m`, or `2h` for `snapshot` and Airbyte."""
     archive: bool = False
     """Write each day to the [archive](logs.md#expired-days) before its raw rows go. It needs `retention_days`."""
+    history: Columns = ()
+    """Columns of which [every committed version](history.md) is kept, in the view `<table>_history`."""
     links: dict[Name, Link] = {}
     """Other tables whose columns a question may use, as in `--by account.plan`."""
     metrics: dict[Name, Metric] = {}
@@ -140,6 +153,12 @@ class Table(Section):
             raise MisplacedError("give `columns` or `exclude`, not both", "exclude")
         if self.archive and not self.retention_days:
             raise MisplacedError("only days that expire are archived. Add `retention_days`", "archive")
+        if self.history and (self.retention_days or self.source_retention_days):
+            raise MisplacedError(
+                "a history is checked against all of the table's rows, so they cannot expire or be pruned. Declare the "
+                "table a second time, under another name and with no retention, for its history",
+                "history",
+            )
         for key in ("retention_days", "source_retention_days", "rollups", "partition_by"):
             if not self.time and getattr(self, key) not in (None, {}, "none"):
                 raise MisplacedError(f"`{key}` needs each row's day. Add `time: <column>` to the table", key)
@@ -211,11 +230,11 @@ class Declaration(Section):
             if kind != "postgres" and (given := [k for k in ("extract", "capture", "cursor") if getattr(table, k)]):
                 message = f"only a postgres source takes `{given[0]}`, and {table.source} is {kind}. Remove it"
                 raise MisplacedError(message, "tables", name, given[0])
-            taken.update([name, f"{name}_raw", *table.rollups])
+            taken.update([name, f"{name}_raw", *table.rollups, *([f"{name}_history"] if table.history else [])])
             if clash := [each for each, uses in taken.items() if uses > 1]:
                 raise MisplacedError(
-                    f"{clash[0]!r} would name two things in ClickHouse. Tables, their <table>_raw and "
-                    "rollups share one namespace, so rename one",
+                    f"{clash[0]!r} would name two things in ClickHouse. Tables, rollups and the views that "
+                    "are named after them share one namespace, so rename one",
                     "tables",
                     name,
                 )

@@ -7,8 +7,7 @@ import pyarrow as pa
 from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
 from trueup.messages.log import Log
-from trueup.pipeline.apply import Fetch, apply, truncate
-from trueup.pipeline.changes import fold
+from trueup.pipeline.apply import Fetch, apply_changes, truncate
 from trueup.pipeline.transform import Transform
 from trueup.progress import log
 from trueup.schema.names import split_name
@@ -131,7 +130,7 @@ class EventWriter:
             unknown.extend(keys.to_pylist())
             return texts([], layout.names)
 
-        apply(writer, fold(changes_of(rows, layout), layout.key), self._fetch or nobody_knows, self._transform)
+        apply_changes(writer, changes_of(rows, layout), self._fetch or nobody_knows, self._transform)
         if not unknown:
             return
         by_key, found = {row.key(layout): row for row in rows}, {}

@@ -1,12 +1,13 @@
 """Change events as rows of Postgres's text, under one table's layout."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from trueup.pipeline.changes import MOVED, PRESENT, Changes
+from trueup.pipeline.changes import MOVED, PRESENT, Changes, Commits
 from trueup.schema.layout import Layout
 from trueup.schema.types import Column
 from trueup.sources.debezium.encodings import PLACEHOLDERS, Decoder, by_schema, decoder_of, is_placeholder
@@ -133,4 +134,11 @@ def changes_of(rows: Sequence[Row], layout: Layout) -> Changes:
         deleted_at=np.array([row.deleted_at for row in rows], np.int64),
         unchanged={name: np.array([name in row.unchanged for row in rows]) for name in left_out},
         incomplete=np.array([row.fault is not None for row in rows]),
+        commits=_commits(rows) if layout.history else None,
     )
+
+
+def _commits(rows: Sequence[Row]) -> Commits:
+    """Debezium gives no commit's LSN, so its time stands for it. A snapshot's rows and tombstones have no commit."""
+    times = np.array([row.event.time or time.time_ns() // 1000 for row in rows], np.int64)
+    return Commits(times, times * [bool(row.event.table and row.event.time and row.event.op != "r") for row in rows])

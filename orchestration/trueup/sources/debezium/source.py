@@ -116,7 +116,7 @@ class DebeziumSource(BackedSource):
         place = self._place_of(layout)
 
         def excuse(found: Compared) -> bool:
-            now = self.database.connection.value("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8")
+            now = self.now()
             with closing(self._open_log()) as log:
                 return in_flight.excuse_logged(log, place, found, now)
 

@@ -10,7 +10,10 @@ from contextlib import nullcontext
 from functools import partial
 
 from trueup.pipeline.apply import apply_rows
+from trueup.pipeline.changes import Changes
+from trueup.pipeline.history import recorded
 from trueup.pipeline.transform import Transform
+from trueup.postgres import transactions
 from trueup.postgres.connection import Connection
 from trueup.postgres.reader import TableReader
 from trueup.quoting import pg_text
@@ -87,5 +90,8 @@ def poll(reader: TableReader, transform: Transform, writer: Writer) -> None:
         few = int(advanced.seen.partition(":")[0]) * writer.bytes_a_row < _FEW_BYTES and writer.bytes_a_row > 1
         with nullcontext() if few else reader.database.pool.connection() as connection:
             for texts in reader.read(cursor.unsettled, connection):
-                apply_rows(writer, texts, transform)
+                with recorded(
+                    writer, Changes.of_rows(texts), transform, partial(transactions.now, reader.database.connection)
+                ):
+                    apply_rows(writer, texts, transform)
     writer.save(writer.state.checkpoint.but(cursor=advanced, read_at=began))

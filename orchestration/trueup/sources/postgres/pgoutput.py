@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trueup.errors import TrueupError
-from trueup.pipeline.changes import MOVED, PRESENT, Changes
+from trueup.pipeline.changes import MOVED, PRESENT, Changes, Commits
 from trueup.postgres.buffers import Buffer
 from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes
@@ -127,14 +127,17 @@ class RowMessages:
         rows = pa.concat_tables(parts, promote_options="default")
         times = np.where(is_delete, self._times[mine], MOVED)[ends_old_key]
         deleted_at = np.concatenate([np.full(len(written), PRESENT), times, np.full(moved.sum(), MOVED)])
-        order = np.argsort(np.concatenate([written * 3 + 2, np.flatnonzero(ends_old_key) * 3, written[moved] * 3 + 1]))
+        steps = np.concatenate([written * 3 + 2, np.flatnonzero(ends_old_key) * 3, written[moved] * 3 + 1])
+        order = np.argsort(steps)
         deletes = np.zeros(len(order) - len(written), bool)
         incomplete = np.concatenate([new.omitted, deletes])[order] if new.omitted.any() else None
         return Changes(
             rows=rows.take(order) if len(deletes) else rows,
             deleted_at=deleted_at[order],
             unchanged={name: np.concatenate([mask, deletes])[order] for name, mask in new.unchanged.items()},
-            incomplete=np.ones(len(order), bool) if not_sent else incomplete,
+            incomplete=incomplete,
+            unsent=frozenset(each.name for each in not_sent),
+            commits=Commits(self._times[mine], self._lsns[mine])[steps[order] // 3] if layout.history else None,
         )
 
     def _tuples(self, starts: Indexes, sent: Sequence[str], wanted: Collection[str]) -> _Tuples:

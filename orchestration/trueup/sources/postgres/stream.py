@@ -9,8 +9,8 @@ import numpy as np
 
 from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
-from trueup.pipeline.apply import apply, truncate
-from trueup.pipeline.changes import concatenated, fold
+from trueup.pipeline.apply import apply_changes, truncate
+from trueup.pipeline.changes import concatenated
 from trueup.postgres import transactions
 from trueup.progress import log
 from trueup.sources.backed import BackedSource
@@ -218,11 +218,12 @@ class SlotStream(Stream):
         ids = np.concatenate([batch.transactions for batch in batches])
         transactions.wait_until_visible(self._server.connection, ids, self._source.stop)
         changes = [batch.changes(oid, layout, since) for batch in batches if oid in batch.rows.tables()]
-        if changes and (latest := fold(concatenated(changes), layout.key)):
+        if any(each.rows.num_rows for each in changes):
             with self._server.database.right_of_way.taken():
-                apply(writer, latest, partial(self._source.fetch_to_write, writer), self._source.transform(layout))
+                fetch = partial(self._source.fetch_to_write, writer)
+                apply_changes(writer, concatenated(changes), fetch, self._source.transform(layout))
         if last.truncation and last.truncates(oid, since):
-            truncate(writer, last.truncation.time)
+            truncate(writer, last.truncation.time, last.truncation.lsn)
 
     def acknowledge(self, *, last: bool) -> None:
         position = self.checkpoints.source.acknowledged

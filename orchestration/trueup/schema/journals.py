@@ -1,0 +1,67 @@
+"""A table's journals, and the steps that make, change and drop them."""
+
+from collections.abc import Callable, Iterator
+
+from trueup.quoting import ch_name, ch_names
+from trueup.schema import ddl, steps
+from trueup.schema.history import history_of
+from trueup.schema.journal import Journal
+from trueup.schema.layout import Layout
+from trueup.schema.lineage import predecessors, widens
+from trueup.schema.placement import named
+from trueup.schema.steps import Step
+from trueup.schema.types import Column
+
+
+def journals(layout: Layout) -> list[Journal]:
+    return [history_of(layout)] if layout.history else []
+
+
+def distributed(journal: Journal) -> Step:
+    return Step(f"distribute {journal.name}", ddl.distributed(journal.table, journal.shard_key), cluster_only=True)
+
+
+def created(journal: Journal) -> Iterator[Step]:
+    yield Step(f"create {journal.name} state", journal.create)
+    yield distributed(journal)
+    yield from (Step(f"create {name}", journal.create_view(name)) for name in journal.views)
+
+
+def dropped(journal: Journal) -> Iterator[Step]:
+    yield from map(steps.view_dropped, journal.views)
+    yield from steps.table_dropped(f"{journal.name} state", journal.table, journal.holds)
+
+
+def carried_over(old: Layout, new: Layout) -> dict[str, dict[str, Column]]:
+    """For each journal whose rows stay, the old column whose values each of its columns keeps."""
+    was, before, found = predecessors(old, new), {each.table: each for each in journals(old)}, {}
+    for after in (each for each in journals(new) if each.table in before):
+        earlier = {column.name: column for column in before[after.table].columns}
+        pairs = ((column, earlier.get(was[column.name].name)) for column in after.columns if column.name in was)
+        kept = {column.name: source for column, source in pairs if source and widens(source, column)}
+        fixed = tuple(kept[name].name if name in kept else None for name in after.fixed)
+        if (fixed, after.terms) == (before[after.table].fixed, before[after.table].terms):
+            found[after.table] = kept
+    return found
+
+
+def altered(old: Layout, new: Layout, copied: Callable[[Column, Column | None], str]) -> Iterator[Step]:
+    """`copied` gives the value of a new column from that of an old one."""
+    before, carried = {each.table: each for each in journals(old)}, carried_over(old, new)
+    for journal in (each for each in before.values() if each.table not in carried):
+        yield from dropped(journal)
+    for journal in journals(new):
+        if journal.table not in carried:
+            yield from created(journal)
+            continue
+        earlier, kept = before[journal.table], carried[journal.table]
+        is_copied = journal.create != earlier.create or len(kept) < len(journal.columns)
+        if is_copied:
+            fields = [f"{copied(each, kept.get(each.name))} AS {ch_name(each.name)}" for each in journal.columns]
+            lost = [each.name for each in earlier.columns if each not in kept.values()]
+            rows = f"SELECT {', '.join([*fields, ch_names(journal.own)])} FROM {named(journal.table)}"
+            copy = steps.Copy(f"{journal.name} state", journal.table, journal.create, journal.shard_key, journal.names)
+            yield from steps.copied(new, copy, rows, f"{', '.join(lost)} in {journal.holds}" if lost else None)
+        for name in journal.views:
+            if is_copied or journal.views[name] != earlier.views.get(name):
+                yield Step(f"replace {name}", journal.create_view(name))
