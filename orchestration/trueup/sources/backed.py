@@ -89,7 +89,7 @@ class BackedSource(Source):
         if not (found := self.database.describe([relation]).get(relation)):
             hint = suggestion(relation, [each[0] for each in catalog.user_tables(connection)])
             raise TrueupError(f"source {self.name} has no table {relation}. {hint}")
-        return found.model_copy(update={"few_values": catalog.columns_with_few_values(connection, found)})
+        return catalog.with_statistics(connection, found)
 
     def planned(self, layout: Layout, relation: Relation) -> Layout:
         if self.behind and (why := safety.why_unreadable(relation, layout.names, self.database.role)):
