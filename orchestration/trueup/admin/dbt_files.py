@@ -9,6 +9,7 @@ import yaml
 
 from trueup.admin.dbt import macro_files
 from trueup.quoting import ch_name
+from trueup.schema.descriptions import about_column, about_metric, about_table, grain_of
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql
 from trueup.schema.slugs import slug
@@ -78,11 +79,11 @@ def _grain(layout: Layout) -> str:
 def _description(layout: Layout) -> str:
     kept = f" Today and the {layout.retention_days} days before are kept." if layout.retention_days else ""
     about = f"The current rows of {lineage_of(layout).rows} in {layout.source}.{kept} Grain: {_grain(layout)}."
-    return _literal(f"{layout.comment}\n\n{about}".strip())
+    return _literal(f"{layout.comment}\n\n{' '.join([about, *about_table(layout)])}".strip())
 
 
 def _column(column: Column) -> dict[str, Any]:
-    description = column.comment or f"As in the source, where it is {column.source_type}."
+    description = about_column(column) or f"As in the source, where it is {column.source_type}."
     return {
         "name": _literal(column.name),
         "description": _literal(description),
@@ -94,24 +95,23 @@ def _source_tables(layout: Layout) -> list[dict[str, Any]]:
     tables = [_source_table(layout.name, _description(layout), list(map(_column, layout.columns)), layout.time)]
     for name, rollup in layout.rollups.items():
         sql = RollupSql(layout, name)
-        grain = ", ".join([rollup.grain, *sql.dimensions])
         only = f" where {rollup.where}" if rollup.where else ""
         columns = [
             {
                 "name": "bucket",
-                "description": _literal(f"The start of the UTC {rollup.grain} of {layout.time}."),
+                "description": _literal(f"The start of the {rollup.timezone} {rollup.grain} of {layout.time}."),
             }
         ]
-        columns += [_column(layout.column(dimension)) for dimension in sql.dimensions]
+        columns += map(_column, sql.dimensions)
         columns += [
             {
                 "name": _literal(metric),
-                "description": _literal(f"{rollup.metrics[metric]}, exact."),
+                "description": _literal(about_metric(layout, sql, metric)),
                 "data_type": type_,
             }
             for metric, type_ in sql.metric_types().items()
         ]
-        about = _literal(f"A rollup of {layout.name}{only}. Grain: one row for each {grain}.")
+        about = _literal(f"A rollup of {layout.name}{only}. Grain: one row for each {grain_of(sql)}.")
         tables.append(_source_table(name, about, columns, "bucket"))
     return tables
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trueup.admin import dbt_files
-from trueup.admin.resolve_rollups import check_planned
+from trueup.admin.resolve_rollups import advice, check_planned
 from trueup.admin.survey import resolved_tables
 from trueup.admin.withdrawal import withdraw
 from trueup.errors import TrueupError
@@ -28,6 +28,7 @@ class Plan:
     """What to write, in this order, or with None what to delete. Empty if all is up to date."""
     changes: list[str]
     losses: list[str]
+    notes: list[str]
 
     def write(self) -> None:
         for path, text in self.files.items():
@@ -60,6 +61,12 @@ def make_plan(workspace: Workspace, renames: Sequence[str] = (), *, again: bool 
     _check_names(old, new)
     with Connections(workspace) as connections:
         scannable = {name for name in workspace.declaration.sources if connections.source(name).can_scan}
+        notes = [
+            f"{name}: {note}"
+            for name, layout in new.items()
+            if layout != old.get(name)
+            for note in advice(connections.source(layout.source), layout, new)
+        ]
     losses, tables, first_day = list[str](), dict[Path, str | None](), min([before.first_day, *first_days])
     for name in dict.fromkeys([*(name for name in names if name not in new), *new]):
         layout, at = new.get(name), next(iter(states[name]))
@@ -80,7 +87,7 @@ def make_plan(workspace: Workspace, renames: Sequence[str] = (), *, again: bool 
     for path, text in dbt_files.generated(workspace, list(new.values())).items():
         if text != (read_text(path) if path.exists() else None):
             files[path] = text
-    return Plan(files, list(dict.fromkeys(changes)), list(dict.fromkeys(losses)))
+    return Plan(files, list(dict.fromkeys(changes)), list(dict.fromkeys(losses)), notes)
 
 
 def _parsed_renames(renames: Sequence[str], old: dict[str, Layout]) -> dict[str, dict[str, str]]:

@@ -1,44 +1,152 @@
-"""Checks a table's rollups against its columns, or says which line is at fault."""
+"""Checks a table's metrics, rollups and links against its columns, or says which line is at fault."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import UTC, tzinfo
 
 from trueup.admin.resolve_columns import StoredColumns
 from trueup.errors import TransientError, TrueupError
 from trueup.quoting import ch_name, ch_text
 from trueup.schema.expressions import bare_code, without_comments
 from trueup.schema.layout import Layout
+from trueup.schema.links import why_not_linked
+from trueup.schema.measures import Measure, is_money, measures_of
+from trueup.schema.names import without_only
+from trueup.schema.rollups import RollupSql
 from trueup.schema.types import NUMBERS
+from trueup.sources.protocol import Source
 from trueup.store.client import ClickHouse
 from trueup.workspace.declaration import Table
 from trueup.workspace.folder import Workspace
 from trueup.workspace.metrics import parse_metric
+from trueup.workspace.rollups import array_in
+from trueup.workspace.scalars import zone_named
+from trueup.workspace.sections import suggestion
 
 
 def check_rollups(table: Table, columns: StoredColumns) -> None:
+    for name, text in table.metrics.items():
+        if _is_built_in(name):
+            raise columns.error("this is a metric already, so it cannot name another. Rename it", "metrics", name)
+        _measures(table, columns, text, UTC, "metrics", name)
     for name in table.rollups:
         _check_rollup(table, columns, name)
+    for name, link in table.links.items():
+        columns.scalars(link.by, "links", name, "by")
+
+
+def _is_built_in(name: str) -> bool:
+    try:
+        return bool(parse_metric(name))
+    except ValueError:
+        return False
+
+
+def _measures(table: Table, columns: StoredColumns, text: str, zone: tzinfo, *path: str) -> tuple[Measure, ...]:
+    try:
+        parts = parse_metric(text, table.metrics)
+    except ValueError as error:
+        raise columns.error(str(error), *path) from None
+    read = {name: columns.named(name, *path) for part in parts for name in part.reads}
+    try:
+        return measures_of(parts, read.__getitem__, zone)
+    except TrueupError as error:
+        raise columns.error(str(error).removesuffix("."), *path) from None
 
 
 def _check_rollup(table: Table, columns: StoredColumns, name: str) -> None:
     rollup, path = table.rollups[name], ("rollups", name)
-    dimensions = [*filter(None, [table.tenant]), *rollup.by]
-    columns.scalars(rollup.by, *path, "by")
-    if "bucket" in dimensions:
-        raise columns.error("a rollup's time column is named bucket, so it cannot also group by one", *path, "by")
+    dimensions, ranked = _dimensions(table, columns, name), {}
+    if rollup.timezone != "UTC" and columns.named(table.time or "", "time").kind == "date":
+        raise columns.error(
+            f"{table.time!r} is a date, which is the same in every zone. Remove this", *path, "timezone"
+        )
     for metric, text in rollup.metrics.items():
         here = (*path, "metrics", metric)
         if metric in ("bucket", *dimensions):
             raise columns.error("the rollup already has a column of this name. Rename the metric", *here)
-        for aggregate in parse_metric(text):
-            for column in columns.scalars(filter(None, [aggregate.column]), *here):
-                if aggregate.function in ("sum", "avg") and column.kind not in NUMBERS:
-                    raise columns.error(f"{column.name!r} is stored as {column.element_type}, not as a number", *here)
+        for measure in _measures(table, columns, text, zone_named(rollup.timezone), *here):
+            if measure.ranks and (column := measure.operand.column):
+                ranked[column.name] = column
+                if is_money(column):
+                    mend = f"Use a computed column, such as {column.name}::numeric"
+                    raise columns.error(f"money is stored as text, and would be ordered as text. {mend}", *here)
+    for each in rollup.digits:
+        if each not in ranked or ranked[each].kind not in NUMBERS:
+            hint = suggestion(each, [number for number, column in ranked.items() if column.kind in NUMBERS])
+            message = f"only a number that the rollup has a min, max or percentile of can be rounded. {hint}"
+            raise columns.error(message, *path, "digits", each)
+
+
+def _dimensions(table: Table, columns: StoredColumns, name: str) -> list[str]:
+    """As the rollup's view names them."""
+    path, found = ("rollups", name, "by"), [*filter(None, [table.tenant])]
+    for each in table.rollups[name].by:
+        array = array_in(each, columns.by_name)
+        if each not in columns.by_name and (link := table.links.get(each.partition(".")[0])):
+            message = f"a link is joined when a question is asked. Group by {', '.join(link.by)}, and ask for {each}"
+            raise columns.error(message, *path)
+        column = columns.named(array or each, *path)
+        if column.array != bool(array):
+            what, mend = ("an", f"each({each})") if column.array else ("not an", column.name)
+            raise columns.error(f"{column.name!r} is {what} array. Write {mend}", *path)
+        if array in found:
+            raise columns.error(f"{array!r} is listed twice. Remove one", *path)
+        found.append(column.name)
+    if "bucket" in found:
+        raise columns.error("a rollup's time column is named bucket, so it cannot also group by one", *path)
+    return found
 
 
 def check_planned(workspace: Workspace, old: Mapping[str, Layout], new: Mapping[str, Layout]) -> None:
     """What can be checked only once every table is resolved."""
-    _check_filters(workspace, [layout for name, layout in new.items() if layout != old.get(name)])
+    changed = [layout for name, layout in new.items() if layout != old.get(name)]
+    _check_links(workspace, new)
+    _check_zones(workspace, changed)
+    _check_filters(workspace, changed)
+
+
+def advice(source: Source, layout: Layout, planned: Mapping[str, Layout]) -> Iterator[str]:
+    """What will work, though not as well as its author may expect."""
+    for name, link in layout.links.items():
+        if planned[link.table].retention_days:
+            yield f"questions cannot use the link {name}, because rows of {link.table} expire"
+    ranked = {
+        (name, operand.name): operand.column
+        for name, rollup in layout.rollups.items()
+        for operand in RollupSql(layout, name).sums.ranked
+        if operand.column and operand.column.is_copied and operand.name not in rollup.digits
+    }
+    if ranked and not layout.is_query:
+        declared = source.workspace.declaration.tables[layout.name].relation or ""
+        unique = source.describe(layout.name, without_only(declared)).nearly_unique
+        for (name, each), column in ranked.items():
+            mend = f". Add `digits: {{{each}: 3}}` to round it" if column.kind in NUMBERS else ""
+            if each in unique:
+                yield f"{each!r} is nearly unique, so rollup {name} keeps about as many counts as there are rows{mend}"
+
+
+def _check_links(workspace: Workspace, layouts: Mapping[str, Layout]) -> None:
+    for layout in layouts.values():
+        for name, link in layout.links.items():
+            path = ("tables", layout.name, "links", name)
+            if link.table not in layouts:
+                hint = suggestion(link.table, list(layouts))
+                raise workspace.file.error((*path, "table"), f"no table is named {link.table!r}. {hint}")
+            if why := why_not_linked(layout, link, layouts[link.table]):
+                raise workspace.file.error((*path, "by"), why)
+
+
+def _check_zones(workspace: Workspace, layouts: list[Layout]) -> None:
+    """ClickHouse has a list of zones of its own."""
+    zoned = [(each, name, r.timezone) for each in layouts for name, r in each.rollups.items() if r.timezone != "UTC"]
+    if not zoned:
+        return
+    known = ClickHouse(workspace.clickhouse(), workspace.database).rows("SELECT time_zone FROM system.time_zones")
+    for layout, name, zone in zoned:
+        if (zone,) not in known:
+            path = ("tables", layout.name, "rollups", name, "timezone")
+            raise workspace.file.error(path, f"ClickHouse has no zone {zone!r}. Use a name such as Asia/Kolkata")
 
 
 def _check_filters(workspace: Workspace, layouts: list[Layout]) -> None:

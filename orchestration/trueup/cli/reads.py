@@ -33,7 +33,9 @@ Where = Annotated[
     list[str] | None,
     typer.Option(metavar="COL=VALUE", help="Also != < <= > >= ~, 'COL in A,B' and 'COL is null'. Repeatable."),
 ]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help="Included. ISO 8601, or 90d, 12h or 30m ago.")]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Included. ISO 8601, mtd, ytd, or 90d, 12h or 30m ago.")
+]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Not included.")]
 Timezone = Annotated[str, typer.Option(metavar="NAME", help="For buckets, and for times given with no offset.")]
 Host = Annotated[str, typer.Option(help="Put TLS in front of any other address.")]
@@ -43,16 +45,27 @@ Explain = Annotated[bool, typer.Option("--explain", help="Show the route, what w
 
 
 def query(
-    table: Table,
-    metric: Annotated[list[str], typer.Option(metavar="EXPR", help="Such as count or p95(col). Repeatable.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="Or a rollup.")],
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="EXPR", help="Such as count, p95(col) or a metric's name. Repeatable.")
+    ] = None,
     tenant: Tenant = None,
-    every: Annotated[Any, typer.Option(parser=str, metavar="PERIOD", help="minute, hour, day, week or month.")] = None,
-    by: Annotated[list[str] | None, typer.Option(metavar="COL", help="A breakdown. Repeatable.")] = None,
+    every: Annotated[
+        Any, typer.Option(parser=str, metavar="PERIOD", help="minute, 15m, hour, day, week, month, quarter or year.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="A column, LINK.COL or each(COL). Repeatable.")
+    ] = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="The N breakdowns highest in the first metric.")] = None,
     where: Where = None,
     since: Since = None,
     until: Until = None,
-    timezone: Timezone = "UTC",
+    timezone: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For buckets, and for times with no offset. By default UTC, or a rollup's."),
+    ] = None,
+    compare: Annotated[Any, typer.Option(parser=str, metavar="previous", help="Add the period before.")] = None,
+    approximate: Annotated[bool, typer.Option("--approximate", help="Let a rollup with `digits` answer.")] = False,
     output: Output = Format.table,
     explain: Explain = False,
 ) -> None:
@@ -60,9 +73,10 @@ def query(
     from trueup.query import connect
 
     result = connect(tenant=tenant).query(
-        table, metric, every=every, by=by or (), where=where or (), since=since, until=until, timezone=timezone, top=top
-    )
-    _show(result, output, explain, charted=metric[0].strip())
+        table, metric or (), every=every, by=by or (), where=where or (), since=since, until=until, timezone=timezone,
+        top=top, compare=compare, approximate=approximate,
+    )  # fmt: skip
+    _show(result, output, explain, charted=result.arrow.column_names[bool(every) + len(by or ())])
 
 
 def rows(
@@ -181,7 +195,8 @@ def mirror(
     as_json: AsJson = False,
 ) -> None:
     """Ask Postgres and ClickHouse the same questions, compare the answers, and time both."""
-    from trueup.query.mirror import generated_questions, mirror, read_questions
+    from trueup.query.mirror import mirror
+    from trueup.query.mirror_questions import generated_questions, read_questions
     from trueup.query.reader import Catalog, loaded_layout
 
     with open_connections() as connections:

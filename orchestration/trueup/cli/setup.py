@@ -78,8 +78,8 @@ def plan(
     if not planned.files:
         say("No changes: ch_ddl/ is up to date.")
         return
-    for change in planned.changes:
-        say(change)
+    for line in (*planned.changes, *planned.notes):
+        say(line)
     if planned.losses and not (check or allow_destructive):
         raise TrueupError(
             f"This change would destroy {', and '.join(planned.losses)}. Nothing was written. "

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from trueup.days import Day
+from trueup.schema.descriptions import about_column
 from trueup.schema.types import Column
 
 ROW_COUNT = "dagster/row_count"
@@ -17,13 +18,14 @@ _MOST_TABLE_ROWS = 200
 
 
 def column_schema(
-    columns: Iterable[Column], *, at_source: bool = False, more: Mapping[str, str] | None = None
+    columns: Iterable[Column], *, at_source: bool = False, more: Mapping[str, tuple[str, str]] | None = None
 ) -> dict[str, Any]:
+    """`more` gives the type and the description of each further column."""
     described = [
-        dg.TableColumn(each.name, each.source_type if at_source else each.plain_type, each.comment or None)
+        dg.TableColumn(each.name, each.source_type if at_source else each.plain_type, about_column(each) or None)
         for each in columns
     ]
-    described += [dg.TableColumn(name, type_) for name, type_ in (more or {}).items()]
+    described += [dg.TableColumn(name, type_, about) for name, (type_, about) in (more or {}).items()]
     return {"dagster/column_schema": dg.TableSchema(described)}
 
 

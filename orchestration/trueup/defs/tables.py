@@ -1,6 +1,6 @@
 """Assets for the migrations, and for each source table, raw table, rollup and look-up table."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,10 +8,11 @@ import dagster as dg
 from pydantic import Field
 
 from trueup.days import EVERY_DAY, Day, Days
-from trueup.defs import metadata
+from trueup.defs import lineage, metadata
 from trueup.defs.graph import GROUP, MIGRATIONS, Graph, clickhouse_key, source_key
 from trueup.defs.outcomes import finding_rows
 from trueup.errors import TrueupError
+from trueup.schema.descriptions import about_metric, about_table, grain_of
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql, summaries
 from trueup.schema.slugs import slug
@@ -38,16 +39,18 @@ def migrations_asset(graph: Graph) -> dg.AssetsDefinition:
 
 
 def source_assets(graph: Graph) -> list[dg.AssetSpec]:
-    tables = {source_key(layout): layout for layout in graph.layouts if not layout.is_query}
+    tables = defaultdict[dg.AssetKey, list[Layout]](list)
+    for layout in (each for each in graph.layouts if not each.is_query):
+        tables[source_key(layout)].append(layout)
     return [
         dg.AssetSpec(
             key,
-            description=layout.comment or f"{layout.relation} in Postgres.",
+            description=layouts[-1].comment or f"{layouts[-1].relation} in Postgres.",
             group_name=GROUP,
             kinds={"postgres"},
-            metadata=metadata.column_schema(layout.columns, at_source=True),
+            metadata=metadata.column_schema(lineage.source_columns(layouts), at_source=True),
         )
-        for key, layout in tables.items()
+        for key, layouts in tables.items()
     ]
 
 
@@ -63,13 +66,14 @@ def _specs(graph: Graph, layout: Layout) -> list[dg.AssetSpec]:
         "partitions_def": graph.partitions if layout.time else None,
         "skippable": True,
     }
-    lineage = lineage_of(layout)
+    origin = lineage_of(layout)
+    upstream = dg.AssetKey(origin.connector.path) if origin.connector else source_key(layout)
+    about = [f"The current rows of {origin.rows}, captured by {origin.captured_by}.", *about_table(layout)]
     raw = dg.AssetSpec(
         clickhouse_key(layout.name),
-        deps=[dg.AssetKey(lineage.connector.path) if lineage.connector else source_key(layout), MIGRATIONS],
-        description=f"The current rows of {lineage.rows}, captured by {lineage.captured_by}. "
-        "Materializing inserts the difference from the source.",
-        metadata=metadata.column_schema(layout.columns),
+        deps=[upstream, MIGRATIONS],
+        description=" ".join([*about, "Materializing inserts the difference from the source."]),
+        metadata=metadata.column_schema(layout.columns) | lineage.of_table(layout, upstream),
         **shared,
     )
     derived = [
@@ -84,11 +88,12 @@ def _about(layout: Layout, summary: Summary) -> dict[str, Any]:
         description = f"Finds rows of {layout.name} by {summary.groups[0].name}."
         return {"description": description, "metadata": metadata.column_schema(summary.groups)}
     assert summary.time
-    sql, rollup = RollupSql(layout, summary.name), layout.rollups[summary.name]
-    columns = [summary.time.model_copy(update={"name": "bucket"}), *map(layout.column, sql.dimensions)]
+    rollup = RollupSql(layout, summary.name)
+    columns = [summary.time.model_copy(update={"name": "bucket"}), *rollup.dimensions]
+    metrics = {name: (type_, about_metric(layout, rollup, name)) for name, type_ in rollup.metric_types().items()}
     return {
-        "description": f"{', '.join(rollup.metrics)} for each {', '.join([rollup.grain, *sql.dimensions])}.",
-        "metadata": metadata.column_schema(columns, more=sql.metric_types()),
+        "description": f"{', '.join(rollup.metrics)} for each {grain_of(rollup)}.",
+        "metadata": metadata.column_schema(columns, more=metrics) | lineage.of_rollup(layout, rollup),
     }
 
 

@@ -32,6 +32,7 @@ WHERE c.relkind::text = ANY(%s) AND NOT c.relispartition
 ORDER BY n.nspname <> 'public', 2, 3
 """
 _FEW_VALUES = 5_000
+_NEARLY_UNIQUE = 0.5
 
 
 def describe(connection: Connection, names: Iterable[str]) -> dict[str, Relation]:
@@ -68,14 +69,14 @@ def user_tables(connection: Connection) -> list[tuple[str, str, str, bool]]:
     return [(row[0], row[1], row[2], row[3]) for row in connection.rows(_USER_TABLES, [["r", "p"]])]
 
 
-def columns_with_few_values(connection: Connection, relation: Relation) -> set[str]:
-    """By the planner's statistics, so only once the table has been analyzed."""
+def with_statistics(connection: Connection, relation: Relation) -> Relation:
+    """By the planner's statistics, so only once the table has been analyzed. Below zero, they give a share of rows."""
     found = connection.rows(
-        "SELECT attname FROM pg_stats WHERE format('%%I.%%I', schemaname, tablename) = %s "
-        "AND n_distinct BETWEEN 1 AND %s",
-        [relation.name, _FEW_VALUES],
+        "SELECT attname, n_distinct FROM pg_stats WHERE format('%%I.%%I', schemaname, tablename) = %s", [relation.name]
     )
-    return {name for (name,) in found}
+    few = {name for name, distinct in found if 1 <= distinct <= _FEW_VALUES}
+    unique = {name for name, distinct in found if -distinct >= _NEARLY_UNIQUE}
+    return relation.model_copy(update={"few_values": few, "nearly_unique": unique})
 
 
 def write_counters(connection: Connection, relation: Relation) -> str:

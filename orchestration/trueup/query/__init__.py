@@ -4,8 +4,8 @@ The names in `__all__` are public. `docs/queries.md` describes them.
 """
 
 from trueup.errors import TrueupError
-from trueup.query.filters import Filter
 from trueup.query.reader import Reader, connect
 from trueup.query.result import Result
+from trueup.workspace.filters import Filter
 
 __all__ = ["Filter", "Reader", "Result", "TrueupError", "connect"]

@@ -1,18 +1,47 @@
-"""The SQL for a question on each route."""
+"""The SQL for a question on each route. It is built in stages: read, join links, net counted values, finish."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from trueup.query.buckets import bucket_sql
+from trueup.query.links import join_sql, own_key
 from trueup.query.question import Question
 from trueup.query.routes import Route
 from trueup.query.statement import Statement
 from trueup.quoting import ch_name
+from trueup.schema import ranks
+from trueup.schema.measures import ROW_COUNT, Measure
+from trueup.schema.periods import bucket_start
+from trueup.schema.rollups import distinct_elements
 from trueup.schema.summaries import ROWS
-from trueup.schema.sums import DISTINCT, VALUE, Sums, ratio
+from trueup.schema.sums import DISTINCT, Sums, countable, ratio
 from trueup.schema.types import Column
-from trueup.workspace.metrics import Aggregate
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """Rows, with SQL for what the next stage needs of them."""
+
+    rows: str
+    groups: dict[str, str]
+    values: dict[str, str]
+    """The further groups under which values are counted."""
+    sums: dict[str, str]
+
+    def summed(self) -> "_Stage":
+        """One row for each group and value."""
+        keys = self.groups | self.values
+        fields = [*_named(keys), *(f"sum({sql}) AS {name}" for name, sql in self.sums.items())]
+        rows = f"(SELECT {', '.join(fields)}\nFROM {self.rows}\nGROUP BY {', '.join(keys)})"
+        return _Stage(rows, _as_they_are(self.groups), _as_they_are(self.values), _as_they_are(self.sums))
+
+
+def _named(fields: dict[str, str]) -> list[str]:
+    return [name if sql == name else f"{sql} AS {name}" for name, sql in fields.items()]
+
+
+def _as_they_are(fields: dict[str, str]) -> dict[str, str]:
+    return {name: name for name in fields}
 
 
 def aggregate(statement: Statement, question: Question, route: Route) -> pa.Table:
@@ -32,53 +61,87 @@ def aggregate(statement: Statement, question: Question, route: Route) -> pa.Tabl
 
 def _ranked(sql: str, question: Question) -> str:
     ties = ", ".join(f"_tu_{n}" for n in range(len(question.by)))
-    return f"{sql}\nORDER BY _tu_{len(question.by)} DESC NULLS LAST, {ties} LIMIT {question.top}"
+    first, order = f"_tu_{len(question.by)}", ""
+    if question.metrics[0].column.kind.startswith("float"):
+        order = f"ifNull(isNaN({first}), 0) DESC, "  # as in Postgres, where NaN is the highest
+    return f"{sql}\nORDER BY {order}{first} DESC NULLS LAST, {ties} LIMIT {question.top}"
 
 
 def _select(statement: Statement, question: Question, route: Route) -> str:
-    layout, scope, table = question.scope.layout, question.scope, statement.clickhouse.table
-    asked = [each for each in question.aggregates if not (route.final and each.function == "count_distinct")]
-    sums, time, only = Sums(layout, asked), scope.time, []
-    counts_distinct = bool(sums.distinct)
-    if route.rollup:
-        summary, sums = route.rollup.summary(), route.rollup.sums
-        rows, time, added = table(summary.table), summary.time, {each.name: each.name for each in summary.sums}
-        spread = {name: name for name in (DISTINCT, VALUE) if sums.distinct}
-        if sums.distinct:
-            kinds = {sums.distinct.index(e.column or "") + 1 for e in asked if e.function == "count_distinct"}
-            only = [f"{DISTINCT} IN ({', '.join(map(str, sorted({0, *kinds})))})"]
-    else:
-        rows = table(layout.raw) + (" FINAL" if route.final else "")
-        rows += f" ARRAY JOIN {sums.array_join()}" if sums.distinct else ""
-        added = {each.name: "_sign" if each.name == ROWS else f"{each.term} * _sign" for each in sums.terms()}
-        spread, only = sums.distinct_groups(), ["_sign = 1"] if route.final else []
-    rows += f"\nWHERE {statement.where([*scope.filters, *(scope.bounds(time) if time else ())], *only)}"
-    groups = [bucket_sql(time, question.every, scope.zone)] if question.every and time else []
-    groups += [ch_name(column.name) for column in question.by]
+    def from_rows(measure: Measure) -> bool:
+        """Once FINAL has left only current rows, values need no signed counts."""
+        return route.final and (measure.ranks or measure.function == "count_distinct")
 
-    if counts_distinct:  # first net the rows to one for each value
-        inner = [
-            *(f"{sql} AS _tu_g{n}" for n, sql in enumerate(groups)),
-            *(_as(sql, name) for name, sql in spread.items()),
-        ]
-        groups = [f"_tu_g{n}" for n in range(len(groups))]
-        netted = ", ".join([*inner, *(f"sum({sql}) AS {name}" for name, sql in added.items())])
-        rows = f"(SELECT {netted}\nFROM {rows}\nGROUP BY {', '.join([*groups, *spread])})"
-        added = {name: name for name in added}
+    from_sums = [each for each in question.measures if not from_rows(each)]
+    sums = route.rollup.sums if route.rollup else Sums(from_sums, quote=statement.text)
+    counted = dict(filter(None, map(sums.values_of, from_sums)))
+    stage = _read(statement, question, route, sums, counted)
+    if any(each.link for each in question.by):
+        stage = _joined(statement, question, _current_rows(question, stage) if route.final else stage.summed())
+    if counted:
+        stage = stage.summed()
 
-    def finished(part: Aggregate) -> str:
-        return (route.final and _exact(part, sums)) or sums.finished(part, lambda name: f"sum({added[name]})")
+    def finished(measure: Measure) -> str:
+        if not from_rows(measure):
+            return sums.finished(measure, lambda name: f"sum({stage.sums[name]})")
+        value = sums.value(measure.operand)
+        return ranks.of_rows(measure, value) if measure.ranks else f"uniqExact({countable(value, measure.operand)})"
 
+    groups = list(stage.groups.values())
     fields = [*groups, *(ratio(list(map(finished, metric.parts))) for metric in question.metrics)]
     listed = ",\n    ".join(
         f"{_typed(sql, c)} AS _tu_{n}" for n, (sql, c) in enumerate(zip(fields, question.columns, strict=True))
     )
-    grouping = f"\nGROUP BY {', '.join(groups)} HAVING {finished(Aggregate('count'))} != 0" if groups else ""
-    return f"SELECT\n    {listed}\nFROM {rows}{grouping}"
+    grouping = f"\nGROUP BY {', '.join(groups)} HAVING {finished(ROW_COUNT)} != 0" if groups else ""
+    return f"SELECT\n    {listed}\nFROM {stage.rows}{grouping}"
 
 
-def _as(sql: str, name: str) -> str:
-    return name if sql == name else f"{sql} AS {name}"
+def _read(statement: Statement, question: Question, route: Route, sums: Sums, counted: dict[int, str]) -> _Stage:
+    """Where a breakdown is in a linked table, its groups are the link's own columns."""
+    scope, table = question.scope, statement.clickhouse.table
+    arrays = list(dict.fromkeys(each.stored.name for each in question.by if each.stored.array))
+    if route.rollup:
+        summary = route.rollup.summary()
+        rows, time, added = table(summary.table), summary.time, {each.name: each.name for each in summary.sums}
+        elements = {array: route.rollup.groups[array].name for array in arrays}
+        values = {name: name for name in (DISTINCT, *counted.values()) if sums.counts_values}
+        only = [f"{DISTINCT} IN ({', '.join(map(str, sorted({0, *counted})))})"] if values else []
+    else:
+        elements = {array: f"_tu_element_{n}" for n, array in enumerate(arrays)}
+        joins = [*(f"{distinct_elements(array)} AS {name}" for array, name in elements.items()), sums.array_join()]
+        rows, time = table(scope.layout.raw) + (" FINAL" if route.final else ""), scope.time
+        rows += "".join(f" ARRAY JOIN {each}" for each in joins if each)
+        added = {each.name: "_sign" if each.name == ROWS else f"{each.term} * _sign" for each in sums.terms()}
+        values, only = sums.value_expressions(), ["_sign = 1"] if route.final else []
+    conditions = [*route.filters, *(scope.bounds(time) if time else ())]
+    rows += f"\nWHERE {statement.where(conditions, *scope.through_links(statement), *only)}"
+    groups = {"_tu_g": bucket_start(time, question.every, str(scope.zone))} if question.every and time else {}
+    for n, each in enumerate(question.by):
+        if each.link:
+            groups |= dict(zip(_key_names(question, each.link.name), own_key(each.link), strict=True))
+        else:
+            groups[f"_tu_g{n}"] = elements.get(each.stored.name) or ch_name(each.stored.name)
+    return _Stage(rows, groups, values, added)
+
+
+def _key_names(question: Question, link: str) -> list[str]:
+    return [f"_tu_by{list(question.links).index(link)}_{n}" for n in range(len(question.links[link].by))]
+
+
+def _current_rows(question: Question, stage: _Stage) -> _Stage:
+    """In a subquery, so that the join sees no other column and runs on one server."""
+    read = dict.fromkeys(ch_name(name) for each in question.measures for name in each.operand.reads)
+    rows = f"(SELECT {', '.join([*_named(stage.groups), *read, '_sign'])}\nFROM {stage.rows})"
+    return replace(stage, rows=rows, groups=_as_they_are(stage.groups))
+
+
+def _joined(statement: Statement, question: Question, stage: _Stage) -> _Stage:
+    rows = f"{stage.rows} AS _tu_own"
+    for n, link in enumerate(question.links.values()):
+        if wanted := {f"_tu_g{at}": each.stored for at, each in enumerate(question.by) if each.link == link}:
+            rows += join_sql(statement, link, f"_tu_link{n}", _key_names(question, link.name), wanted)
+    names = [*(["_tu_g"] if question.every else []), *(f"_tu_g{n}" for n in range(len(question.by)))]
+    return replace(stage, rows=rows, groups={name: name for name in names})
 
 
 def _typed(sql: str, column: Column) -> str:
@@ -88,13 +151,3 @@ def _typed(sql: str, column: Column) -> str:
         sql = f"toString({sql})"  # a sum of bigints is an Int128, which neither Arrow nor CAST makes a decimal of
     as_sent = column.model_copy(update={"kind": "text"}) if column.kind == "uuid" else column
     return f"CAST({sql} AS {as_sent.plain_type})"
-
-
-def _exact(part: Aggregate, sums: Sums) -> str | None:
-    """What cannot be made of signed sums, or need not be once FINAL has left only current rows."""
-    name = ch_name(part.column or "")
-    if part.function in ("min", "max"):
-        return f"{part.function}OrNull({name})"
-    if part.function == "quantile":
-        return f"quantileExactInclusiveOrNull({part.level})(toFloat64({name}))"
-    return f"uniqExact({sums.countable(part.column or '')})" if part.function == "count_distinct" else None

@@ -1,71 +1,82 @@
-"""Time buckets in a time zone, and filling in the empty ones."""
+"""The buckets of a range, and filling in the empty ones."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, tzinfo
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from trueup.errors import TrueupError
-from trueup.query.question import Every, Question
+from trueup.query.question import Question
 from trueup.query.statement import MOST_ROWS
-from trueup.quoting import ch_name, ch_text
 from trueup.schema.matching import group_ids, index_of
-from trueup.schema.rollups import GRAIN_SECONDS, utc_bucket
-from trueup.schema.types import Column
+from trueup.schema.periods import MONTHS, STEP_SECONDS, step_of
 
-_STARTS = {"week": "toMonday", "month": "toStartOfMonth"}
-
-
-def bucket_sql(time: Column, every: Every, zone: tzinfo) -> str:
-    """The instant at which a row's bucket begins. Weeks begin on Monday."""
-    name, where = ch_name(time.name), ch_text(str(zone))
-    if every in GRAIN_SECONDS and zone is UTC:
-        return utc_bucket(time, every)
-    if every in ("minute", "hour"):
-        return f"toDateTime64(toStartOf{every.title()}({name}, {where}), 6, 'UTC')"
-    day = name if time.kind == "date" else f"toDate32({name}, {where})"
-    return f"toTimeZone(toDateTime64({_STARTS.get(every, '')}({day}), 6, {where}), 'UTC')"
+Buckets = Sequence[datetime | None]
 
 
-def _buckets(first: datetime, end: datetime, every: Every, zone: tzinfo) -> Iterator[datetime]:
-    start = first.astimezone(zone).replace(second=0, microsecond=0)
-    if every != "minute":
-        start = start.replace(minute=0)
-    if every in ("minute", "hour"):
-        start = start.astimezone(UTC)  # from here on, elapsed time: a clock change adds or drops a bucket
-    else:
-        back = {"day": 0, "week": start.weekday(), "month": start.day - 1}[every]
-        start = start.replace(hour=0, fold=0) - timedelta(back)
-    while start < end:
-        yield start.astimezone(UTC)
-        if every == "month":
-            start = (start + timedelta(32)).replace(day=1)
-        else:
-            start += timedelta(7) if every == "week" else timedelta(seconds=GRAIN_SECONDS[every])
+def first_day(day: date, period: str) -> date:
+    if period in MONTHS:
+        return date(day.year, day.month - (day.month - 1) % MONTHS[period], 1)
+    return day - timedelta(day.weekday() if period == "week" else 0)
 
 
-def filled(found: pa.Table, question: Question) -> pa.Table:
-    """Every bucket of the range for every breakdown. An empty one has zero counts, and NULL for the rest."""
+def _starts(first: datetime, end: datetime, every: str, zone: tzinfo) -> Iterator[datetime]:
+    """As Postgres's date_trunc labels them. A clock change adds or drops a bucket."""
+    if step_of(every) != "day":
+        step, last = STEP_SECONDS[every], None
+        while first < end:
+            local = first.astimezone(zone)
+            into = timedelta(seconds=local.minute * 60 + local.second, microseconds=local.microsecond)
+            if (start := first - into % timedelta(seconds=step)) != last:
+                yield (last := start)
+            stride = timedelta(seconds=min(step, STEP_SECONDS["15m"]))  # some clocks change by half an hour
+            first += stride - into % stride
+        return
+    day = first_day(first.astimezone(zone).date(), every)
+    while (midnight := datetime.combine(day, time(), zone)) < end:
+        yield max(midnight.astimezone(UTC), midnight.replace(fold=1).astimezone(UTC))
+        if day.year == date.max.year:
+            return
+        day = first_day(day + timedelta(31 * MONTHS[every] if every in MONTHS else 7 if every == "week" else 1), every)
+
+
+def buckets_of(found: pa.Table, question: Question) -> Buckets:
+    """Those of the range, and any others that were found. Rows with no time come last."""
     assert question.every
-    scope, type_ = question.scope, found.schema.field("bucket").type
-    present = set(found["bucket"].unique().to_pylist())
+    scope, present = question.scope, set(found["bucket"].unique().to_pylist())
     dated = sorted(present - {None})
     first = scope.since or next(iter(dated), None)
     end = scope.until or max([*dated[-1:], *([datetime.now(UTC)] if scope.since else [])], default=None)
-    names = [column.name for column in question.by]
-    ids = group_ids(found.select(names)) if names else np.zeros(1, int)
-    examples = np.sort(np.unique(ids, return_index=True)[1])
-    wanted = set(islice(_buckets(first, end, question.every, scope.zone), MOST_ROWS + 1)) if first and end else set()
-    buckets = [*sorted(wanted.union(dated)), *([None] if None in present else [])]
-    if len(buckets) * max(len(examples), 1) > MOST_ROWS:
+    starts = _starts(first.astimezone(UTC), end, question.every, scope.zone) if first and end else ()
+    return [*sorted({*islice(starts, MOST_ROWS + 1), *dated}), *([None] if None in present else [])]
+
+
+def breakdowns_in(question: Question, *found: pa.Table) -> pa.Table:
+    """Each distinct one, in the order in which they first appear."""
+    rows = pa.concat_tables(found).select([each.column.name for each in question.by])
+    return rows.take(np.sort(np.unique(group_ids(rows), return_index=True)[1])) if question.by else rows
+
+
+def laid_out(found: pa.Table, question: Question, buckets: Buckets, breakdowns: pa.Table) -> pa.Table:
+    """A row for each of these buckets and breakdowns. An empty one has zero counts, and NULL for the rest."""
+    across, down = breakdowns.num_rows if question.by else 1, len(buckets) if question.every else 1
+    if down * max(across, 1) > MOST_ROWS:
         raise TrueupError(f"That is more than {MOST_ROWS:,} rows. Narrow the range, use longer buckets, or set top.")
-    grid = {"bucket": pa.array(buckets, type_).take(np.repeat(np.arange(len(buckets)), len(examples)))}
-    grid |= {name: found[name].take(np.tile(examples, len(buckets))) for name in names}
-    at = index_of(pa.table(grid), found.select(list(grid)))
+    grid = {name: breakdowns[name].take(np.tile(np.arange(across), down)) for name in breakdowns.column_names}
+    if question.every:
+        starts = pa.array(buckets, found.schema.field("bucket").type)
+        grid = {"bucket": starts.take(np.repeat(np.arange(down), across))} | grid
+    at = index_of(pa.table(grid), found.select(list(grid))) if grid else np.zeros(1, np.int64)
     for column in (metric.column for metric in question.metrics):
         values = found[column.name].take(pa.array(at, mask=at < 0))
         grid[column.name] = values if column.nullable else values.fill_null(0)
-    grid["bucket"] = grid["bucket"].cast(pa.timestamp("us", str(scope.zone)))
+    if question.every:
+        grid["bucket"] = grid["bucket"].cast(pa.timestamp("us", str(question.scope.zone)))
     return pa.table(grid)
+
+
+def filled(found: pa.Table, question: Question) -> pa.Table:
+    """Every bucket of the range, for every breakdown that has a row in it."""
+    return laid_out(found, question, buckets_of(found, question), breakdowns_in(question, found))

@@ -9,15 +9,17 @@ import pyarrow as pa
 
 from trueup.days import EVERY_DAY
 from trueup.errors import TrueupError
-from trueup.query.filters import Condition, Filter, checked
-from trueup.query.question import Scope
+from trueup.query.filters import checked
+from trueup.query.scope import Scope
 from trueup.query.statement import Statement
 from trueup.quoting import ch_name, ch_names
+from trueup.schema.conditions import Condition
 from trueup.schema.summaries import Summary, lookups
 from trueup.schema.types import Column
 from trueup.schema.values import key_texts
 from trueup.store.raw import RawTable
 from trueup.store.rows import selected
+from trueup.workspace.filters import Filter
 
 
 def page(
@@ -39,7 +41,8 @@ def page(
     for order, which in stretches:
         if (needed := limit + 1 - sum(map(len, found))) > 0:
             following = _following(statement, order, last) if last and not found else []
-            where = statement.where([*scope.conditions, *which], raw.within(EVERY_DAY.since(first_day)), *following)
+            narrowed = [raw.within(EVERY_DAY.since(first_day)), *following, *scope.through_links(statement)]
+            where = statement.where([*scope.conditions, *which], *narrowed)
             found.append(_newest(statement, raw, f"{where} AND _sign = 1", order, needed))
     rows = pa.concat_tables(found) if found else pa.schema({c.name: c.arrow_type for c in layout.columns}).empty_table()
     if rows.num_rows <= limit:
@@ -104,6 +107,8 @@ def find(
 ) -> tuple[pa.Table, str]:
     """The scope's filters are all equalities. Return the rows, newest first, and the route."""
     layout, raw = scope.layout, RawTable(statement.clickhouse, scope.layout)
+    if scope.linked:
+        raise TrueupError("get finds rows by their own columns. To use a link, filter the list of rows.")
     given = {condition.column.name for condition in scope.filters}
     by_key = bool(layout.key) and given >= set(layout.key)
     if not by_key and not given & set(layout.lookups):

@@ -1,106 +1,40 @@
 """What is asked of a table, checked against its declaration."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import partial
 from typing import Literal, get_args
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from trueup.errors import TrueupError
-from trueup.query.filters import Condition, Filter, checked, column_named, moment, utc_text
+from trueup.query.filters import column_named, sentence
+from trueup.query.links import Linked, find_column
+from trueup.query.scope import Scope
+from trueup.query.statement import MOST_ROWS
 from trueup.schema.layout import Layout
-from trueup.schema.types import FLOATS, NUMBERS, TIMES, Column
+from trueup.schema.measures import Measure, is_money, measures_of
+from trueup.schema.ranks import rounded_column
+from trueup.schema.rollups import element_of
+from trueup.schema.sums import summed_column
+from trueup.schema.types import FLOATS, Column
 from trueup.workspace.metrics import Aggregate, parse_metric
+from trueup.workspace.rollups import array_in
 from trueup.workspace.sections import suggestion
 
-Every = Literal["minute", "hour", "day", "week", "month"]
-When = datetime | date | str | None
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
-
-
-@dataclass(frozen=True)
-class Scope:
-    """Which rows. `since` is included and `until` is not."""
-
-    layout: Layout
-    filters: tuple[Condition, ...]
-    since: datetime | None
-    until: datetime | None
-    zone: tzinfo
-
-    @property
-    def time(self) -> Column | None:
-        return self.layout.column(self.layout.time) if self.layout.time else None
-
-    def bounds(self, column: Column) -> list[Condition]:
-        """The range as conditions on the table's time, or on a rollup's bucket."""
-        ends: list[tuple[Literal[">=", "<"], datetime | None]] = [(">=", self.since), ("<", self.until)]
-        return [Condition(column, sign, (_spelled(end, column),)) for sign, end in ends if end]
-
-    @property
-    def conditions(self) -> list[Condition]:
-        return [*self.filters, *(self.bounds(self.time) if self.time else ())]
-
-    def reaches_before(self, day: date) -> bool:
-        return day > date.min and not (self.since and self.since >= datetime.combine(day, time(), UTC))
-
-
-def _spelled(end: datetime, column: Column) -> str:
-    """A date stands for its midnight, so a bound within a day moves to the next one."""
-    return str(end.date() + timedelta(end.time() > time())) if column.kind == "date" else utc_text(end)
-
-
-def scope_of(
-    layout: Layout, tenant: object, where: Sequence[Filter | str], since: When, until: When, timezone: str
-) -> Scope:
-    zone = _zone(timezone)
-    filters = [checked(layout, each, zone) for each in ([where] if isinstance(where, str) else where)]
-    if tenant is not None:
-        if not layout.tenant:
-            raise TrueupError(f"{layout.name} has no `tenant`, so it cannot be read for one.")
-        filters.insert(0, checked(layout, Filter(layout.tenant, "=", tenant)))
-    if (since or until) and not layout.time:
-        raise TrueupError(f"{layout.name} has no `time`, so it has no since or until. Filter a column instead.")
-    if layout.time and layout.column(layout.time).kind == "date":
-        zone = UTC  # a date is the same everywhere
-    first, last = _instant(since, zone), _instant(until, zone)
-    if first and last and first > last:
-        raise TrueupError("since is after until. Swap them.")
-    return Scope(layout, tuple(filters), first, last, zone)
-
-
-def _zone(name: str) -> tzinfo:
-    try:
-        return UTC if name.upper() == "UTC" else ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise TrueupError(f"{name[:80]!r} is not a time zone. Use an IANA name, such as Asia/Kolkata.") from None
-
-
-def _instant(given: When, zone: tzinfo) -> datetime | None:
-    if not given:
-        return None
-    try:
-        if ago := re.fullmatch(r"(\d{1,6}) *([mhd])", str(given).strip().lower()):
-            # From the start of a whole unit, so that the first bucket is whole and a rollup can answer.
-            start = datetime.now(zone).replace(second=0, microsecond=0)
-            start = start.replace(minute=0) if ago[2] != "m" else start
-            start = start.replace(hour=0) if ago[2] == "d" else start.astimezone(UTC)
-            return (start - timedelta(**{_UNITS[ago[2]]: int(ago[1])})).astimezone(UTC)
-        instant = moment(str(given).strip(), zone)
-        if not date(2, 1, 1) < instant.date() < date(9999, 1, 1):
-            raise ValueError(instant)
-    except (ValueError, OverflowError):
-        raise TrueupError(
-            f"{str(given)[:80]!r} is not a time. Write 2026-01-31, 2026-01-31T09:30:00+01:00, or 90d, 12h or 30m."
-        ) from None
-    return instant
+Every = Literal["minute", "15m", "hour", "day", "week", "month", "quarter", "year"]
 
 
 @dataclass(frozen=True)
 class Metric:
-    parts: tuple[Aggregate, ...]
+    parts: tuple[Measure, ...]
+    column: Column
+    """Its name and type in the result."""
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    stored: Column
+    """In the table, or in the linked one. An array stands for its elements."""
+    link: Linked | None
     column: Column
     """Its name and type in the result."""
 
@@ -110,25 +44,48 @@ class Question:
     scope: Scope
     metrics: tuple[Metric, ...]
     every: Every | None
-    by: tuple[Column, ...]
+    by: tuple[Breakdown, ...]
     top: int | None
+    approximate: bool = False
+    rollup: str | None = None
+    """The rollup that was asked for by name. Its `where` holds too."""
 
     @property
-    def aggregates(self) -> list[Aggregate]:
+    def measures(self) -> list[Measure]:
         return [part for metric in self.metrics for part in metric.parts]
+
+    @property
+    def links(self) -> dict[str, Linked]:
+        links = [*(each.link for each in self.by if each.link), *(link for link, _ in self.scope.linked)]
+        return {link.name: link for link in links}
 
     @property
     def groups(self) -> list[Column]:
         bucket = Column(name="bucket", source_type="", kind="timestamptz", nullable=True)
-        return [bucket, *self.by] if self.every else list(self.by)
+        return [*([bucket] if self.every else []), *(each.column for each in self.by)]
 
     @property
     def columns(self) -> list[Column]:
         return [*self.groups, *(metric.column for metric in self.metrics)]
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        ranked = [each.operand.column for each in self.measures if each.ranks and each.operand.column]
+        return self.scope.warnings + tuple(
+            f"{name!r} is money, which min and max compare as text. Use a computed column, such as {name}::numeric."
+            for name in dict.fromkeys(column.name for column in ranked if is_money(column))
+        )
+
 
 def question_of(
-    scope: Scope, metrics: Sequence[str], every: str | None, by: Sequence[str], top: int | None
+    scope: Scope,
+    metrics: Sequence[str],
+    every: str | None,
+    by: Sequence[str],
+    top: int | None,
+    *,
+    approximate: bool = False,
+    rollup: str | None = None,
 ) -> Question:
     layout, periods = scope.layout, list(get_args(Every))
     period = next((each for each in periods if each == (every or "").lower()), None)
@@ -136,51 +93,79 @@ def question_of(
         raise TrueupError(f"{every!r} is not a period. {suggestion(every, periods)}")
     if period and not layout.time:
         raise TrueupError(f"{layout.name} has no `time`, so it has no buckets.")
+    metrics = metrics or (list(layout.rollups[rollup].metrics) if rollup else [])
     if not metrics:
         raise TrueupError("Give at least one metric, such as count.")
-    if top is not None and (top < 1 or not by):
+    if top is not None and (not isinstance(top, int) or top < 1 or not by):
         raise TrueupError("top needs a number above zero, and a column to break down by.")
-    breakdowns = tuple(_scalar(layout, name) for name in ([by] if isinstance(by, str) else by))
-    asked = tuple(_metric(layout, text) for text in ([metrics] if isinstance(metrics, str) else metrics))
-    question = Question(scope, asked, period, breakdowns, top)
-    names = [column.name for column in question.columns]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise TrueupError(f"The result would have two columns named {twice[0]!r}. Leave one out.")
+    breakdowns = tuple(_breakdown(scope, name) for name in ([by] if isinstance(by, str) else by))
+    texts = [metrics] if isinstance(metrics, str) else metrics
+    asked = tuple(_metric(scope, text.strip(), rollup, approximate) for text in texts)
+    question = Question(scope, asked, period, breakdowns, top and min(top, MOST_ROWS + 1), approximate, rollup)
+    refuse_repeated([column.name for column in question.columns])
     return question
 
 
-def _scalar(layout: Layout, name: str) -> Column:
-    column = column_named(layout, name)
-    if column.array:
-        raise TrueupError(f"{name!r} is an array, so it can only be filtered on.")
-    return column
+def refuse_repeated(names: list[str]) -> None:
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise TrueupError(f"The result would have two columns named {twice[0]!r}. Leave one out.")
 
 
-def _metric(layout: Layout, text: str) -> Metric:
+def _breakdown(scope: Scope, name: str) -> Breakdown:
+    array = array_in(name, scope.layout.names)
+    link, column = find_column(scope.layout, array or name, scope.tables, scope.tenant)
+    if link and column.array:
+        raise TrueupError(f"{array or name!r} is an array in a linked table, so it can only be filtered on.")
+    if column.array != bool(array):
+        what, mend = ("an", f"each({name})") if column.array else ("not an", column.name)
+        raise TrueupError(f"{array or name!r} is {what} array. Break down by {mend}.")
+    return Breakdown(column, link, element_of(column, name) if link or array else column)
+
+
+def _metric(scope: Scope, text: str, rollup: str | None, approximate: bool) -> Metric:
     try:
-        parts = parse_metric(text, any_aggregate=True)
+        aggregates = _aggregates(scope.layout, text, rollup)
     except ValueError as error:
-        raise TrueupError(f"{error}.") from None
-    results = [_result(part, _scalar(layout, part.column) if part.column else None) for part in parts]
-    if len(parts) == 2 and any(each.kind not in NUMBERS for each in results):
-        raise TrueupError(f"{text!r} divides something that is not a number.")
-    result = results[0] if len(parts) == 1 else _FLOAT
-    return Metric(parts, result.model_copy(update={"name": text.strip()}))
+        raise sentence(error) from None
+    parts = measures_of(aggregates, partial(_own_column, scope.layout), scope.zone)
+    result = _result(parts[0], approximate) if len(parts) == 1 else _FLOAT
+    return Metric(parts, result.model_copy(update={"name": text}))
+
+
+def _aggregates(layout: Layout, text: str, rollup: str | None) -> tuple[Aggregate, ...]:
+    """A name is looked for in the rollup that was asked for, then in the table, and then in its other rollups."""
+    if rollup and text in layout.rollups[rollup].metrics:
+        return parse_metric(layout.rollups[rollup].metrics[text], layout.metrics)
+    try:
+        return parse_metric(text, layout.metrics)
+    except ValueError:
+        if not (holders := {name: each for name, each in layout.rollups.items() if text in each.metrics}):
+            raise
+    meanings = [parse_metric(each.metrics[text], layout.metrics) for each in holders.values()]
+    if any(each.where for each in holders.values()) or any(each != meanings[0] for each in meanings):
+        raise ValueError(
+            f"what {text!r} means depends on the rollup. Ask {' or '.join(holders)} in place of {layout.name}"
+        )
+    return meanings[0]
+
+
+def _own_column(layout: Layout, name: str) -> Column:
+    if name not in layout.names and name.partition(".")[0] in layout.links:
+        raise TrueupError(f"A metric reads only the table's own columns. Filter or break down by {name} instead.")
+    return column_named(layout, name)
 
 
 _COUNT = Column(name="", source_type="", kind="int64")
 _FLOAT = Column(name="", source_type="", kind="float64", nullable=True)
 
 
-def _result(aggregate: Aggregate, column: Column | None) -> Column:
-    if not column or aggregate.function.startswith("count"):
+def _result(measure: Measure, approximate: bool) -> Column:
+    if measure.function.startswith("count") or not (column := measure.operand.column):
         return _COUNT
-    is_extreme = aggregate.function in ("min", "max")
-    if column.kind not in ((*NUMBERS, *TIMES, "text") if is_extreme else NUMBERS):
-        raise TrueupError(f"{aggregate.function} does not apply to {column.name!r}, which is {column.element_type}.")
-    if is_extreme:
-        return column.model_copy(update={"nullable": True})
-    if aggregate.function != "sum" or column.kind in FLOATS:
+    if measure.function in ("min", "max"):
+        return (rounded_column(column) if approximate else column).model_copy(update={"nullable": True})
+    column = summed_column(column)
+    if measure.function != "sum" or column.kind in FLOATS:
         return _FLOAT
     if column.kind in ("int16", "int32"):
         return _COUNT.model_copy(update={"nullable": True})

@@ -2,31 +2,40 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from trueup.days import utc_today
 from trueup.errors import TransientError, TrueupError
+from trueup.progress import log
 from trueup.query import listing
 from trueup.query.aggregate import aggregate
 from trueup.query.buckets import filled
-from trueup.query.filters import Filter
-from trueup.query.question import Every, Question, Scope, When, question_of, scope_of
+from trueup.query.previous import previous_question, side_by_side
+from trueup.query.question import Every, Question, question_of
 from trueup.query.result import Result
-from trueup.query.routes import choose_route
+from trueup.query.routes import Route, choose_route
+from trueup.query.scope import Scope, When, scope_of
 from trueup.query.statement import Statement
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import BUCKET, RollupSql
 from trueup.store.client import ClickHouse
 from trueup.store.ledger import Ledger
 from trueup.store.states import TableState, table_states
+from trueup.workspace.filters import Filter
 from trueup.workspace.folder import Workspace
 from trueup.workspace.sections import suggestion
 
 MOST_PAGE_ROWS = 10_000
 _REFRESH_SECONDS = 2
+
+
+class NotCoveredError(TrueupError):
+    """The token does not name a table that the read needs."""
 
 
 @dataclass(frozen=True)
@@ -82,33 +91,41 @@ def connect(workspace: str | os.PathLike[str] = ".", *, tenant: object = None) -
 class Reader:
     """Get one from `connect`. It is safe to share between threads."""
 
-    def __init__(self, catalog: Catalog, tenant: object = None) -> None:
-        self._catalog, self._tenant = catalog, tenant
+    def __init__(self, catalog: Catalog, tenant: object = None, covered: Collection[str] | None = None) -> None:
+        """`covered` are a token's tables."""
+        self._catalog, self._tenant, self._covered = catalog, tenant, covered
 
     def for_tenant(self, tenant: object) -> "Reader":
         """A handle that sees only this tenant's rows, and no table without a tenant. It cannot be widened."""
         if tenant is None or self._tenant is not None:
             raise TrueupError("A handle can be bound to one tenant, once, and the tenant cannot be None.")
-        return Reader(self._catalog, tenant)
+        return Reader(self._catalog, tenant, self._covered)
 
     def query(
         self,
         table: str,
-        metrics: Sequence[str],
+        metrics: Sequence[str] = (),
         *,
         every: Every | None = None,
         by: Sequence[str] = (),
         where: Sequence[Filter | str] = (),
         since: When = None,
         until: When = None,
-        timezone: str = "UTC",
+        timezone: str | None = None,
         top: int | None = None,
+        compare: Literal["previous"] | None = None,
+        approximate: bool = False,
     ) -> Result:
-        """Metrics by time bucket and by the `by` columns. The result has the bucket, those, and then the metrics."""
+        """Metrics by time bucket and by the `by` columns. The result has the bucket, those, and then the metrics.
+
+        `table` may be a rollup, whose metrics and time zone are then the defaults. Otherwise the zone is UTC.
+        """
 
         def read(known: Known) -> Result:
-            scope = self._scope(known, table, where, since, until, timezone)
-            return answer(known, question_of(scope, metrics, every, by, top))
+            name, rollup, zone = subject_of(known, table, timezone)
+            scope = self._scope(known, name, where, since, until, zone)
+            question = question_of(scope, metrics, every, by, top, approximate=approximate, rollup=rollup)
+            return self._warned(_compared(known, question, compare) if compare else answer(known, question), question)
 
         return self._catalog.asking(read)
 
@@ -119,14 +136,14 @@ class Reader:
         where: Sequence[Filter | str] = (),
         since: When = None,
         until: When = None,
-        timezone: str = "UTC",
+        timezone: str | None = "UTC",
         limit: int = 50,
         after: str | None = None,
     ) -> Result:
         """A page of the current rows, newest first."""
 
         def read(known: Known) -> Result:
-            scope = self._scope(known, table, where, since, until, timezone)
+            scope = self._scope(known, table, where, since, until, timezone or "UTC")
             statement, first_day = (
                 Statement(known.clickhouse),
                 known.states[table].first_open_day(scope.layout, utc_today()),
@@ -134,7 +151,8 @@ class Reader:
             if (scope.since or scope.until) and scope.reaches_before(first_day):
                 raise TrueupError(f"{table} keeps rows from {first_day} (UTC) on. Set since to that day or later.")
             rows, following = listing.page(statement, scope, first_day, _checked_limit(limit), after)
-            return Result(rows, "raw table, FINAL on the newest rows", statement.sql, following, statement.cost)
+            result = Result(rows, "raw table, FINAL on the newest rows", statement.sql, following, statement.cost)
+            return self._warned(result, scope)
 
         return self._catalog.asking(read)
 
@@ -165,7 +183,26 @@ class Reader:
         until: When = None,
         timezone: str = "UTC",
     ) -> Scope:
-        return scope_of(loaded_layout(known, table), self._tenant, where, since, until, timezone)
+        return scope_of(partial(self._layout, known), table, self._tenant, where, since, until, timezone)
+
+    def _layout(self, known: Known, table: str) -> Layout:
+        if self._covered is not None and table not in self._covered:
+            raise NotCoveredError("The token does not cover this table, or one that the request links to.")
+        return loaded_layout(known, table)
+
+    def _warned(self, result: Result, asked: Question | Scope) -> Result:
+        """A warning quotes a value, so the server gives it to the caller and keeps it out of its own log."""
+        for warning in asked.warnings if self._covered is None else ():
+            log.warning("%s", warning)
+        return replace(result, warnings=asked.warnings)
+
+
+def subject_of(known: Known, name: str, timezone: str | None) -> tuple[str, str | None, str]:
+    """The table that a name is about, the rollup if it names one, and the time zone to use."""
+    for layout in known.layouts.values():
+        if name in layout.rollups:
+            return layout.name, name, layout.rollups[name].timezone if timezone is None else timezone
+    return name, None, "UTC" if timezone is None else timezone
 
 
 def loaded_layout(known: Known, table: str) -> Layout:
@@ -176,18 +213,40 @@ def loaded_layout(known: Known, table: str) -> Layout:
     return known.layouts[table]
 
 
-def answer(known: Known, question: Question, *, fill: bool = True) -> Result:
+def route_of(known: Known, question: Question) -> Route:
     def earliest(rollup: RollupSql) -> datetime | None:
         table = known.clickhouse.table(rollup.summary().table)
         first: datetime | None = known.clickhouse.value(f"SELECT minOrNull({BUCKET}) FROM {table}")
         return first
 
-    route = choose_route(question, known.states[question.scope.layout.name], earliest)
-    statement = Statement(known.clickhouse)
+    return choose_route(question, known.states[question.scope.layout.name], earliest)
+
+
+def answer(known: Known, question: Question, *, fill: bool = True) -> Result:
+    route, statement = route_of(known, question), Statement(known.clickhouse)
     found = aggregate(statement, question, route)
     return Result(
         filled(found, question) if fill and question.every else found, str(route), statement.sql, None, statement.cost
     )
+
+
+def _compared(known: Known, question: Question, compare: str) -> Result:
+    previous = previous_question(question, compare)
+    now = answer(known, question, fill=False)
+    try:
+        before = answer(known, previous, fill=False)
+    except TransientError:
+        raise
+    except TrueupError as error:
+        raise TrueupError(f"The period before begins at {previous.scope.since}. {error}") from None
+
+    def cost() -> tuple[int, int]:
+        (rows, granules), (more_rows, more_granules) = now._cost(), before._cost()
+        return rows + more_rows, granules + more_granules
+
+    route = now.route if now.route == before.route else f"{now.route}; the period before from {before.route}"
+    rows = side_by_side(question, now.arrow, previous, before.arrow)
+    return Result(rows, route, f"{now.sql};\n{before.sql}", None, cost)
 
 
 def _checked_limit(limit: int) -> int:

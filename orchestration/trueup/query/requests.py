@@ -1,9 +1,11 @@
 """The three reads as documents: the bodies of HTTP requests, and the entries of a mirror file."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, Field
 
-from trueup.query.filters import Filter, Operator
 from trueup.query.question import Every
+from trueup.workspace.filters import Filter, Operator
 
 Value = str | bool | int | float
 
@@ -24,9 +26,11 @@ class Read(Document):
 
 class FilteredRead(Read):
     where: list[FilterDocument | str] = Field([], examples=[["status=FAILED"]])
-    since: str | None = Field(None, description="Included. ISO 8601, or how long ago: 90d, 12h, 30m.", examples=["7d"])
+    since: str | None = Field(
+        None, description="Included. ISO 8601, mtd, ytd, or 90d, 12h or 30m ago.", examples=["7d"]
+    )
     until: str | None = Field(None, description="Not included.", examples=[None])
-    timezone: str = "UTC"
+    timezone: str | None = Field(None, description="By default UTC, or a named rollup's.", examples=["UTC"])
 
     @property
     def filters(self) -> list[Filter | str]:
@@ -36,10 +40,12 @@ class FilteredRead(Read):
 
 
 class QueryRead(FilteredRead):
-    metrics: list[str] = Field(examples=[["count", "p95(latency_ms)"]])
+    metrics: list[str] = Field([], examples=[["count", "p95(latency_ms)"]])
     every: Every | None = None
     by: list[str] = []
     top: int | None = Field(None, examples=[None])
+    compare: Literal["previous"] | None = Field(None, description="Adds the period before.", examples=[None])
+    approximate: bool = Field(False, description="Lets a rollup with `digits` answer.")
 
 
 class RowsRead(FilteredRead):

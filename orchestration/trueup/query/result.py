@@ -23,6 +23,8 @@ class Result:
     next: str | None = None
     """After `rows`, pass this as `after` to get the next page. It is None on the last page."""
     _cost: Callable[[], tuple[int, int]] = field(default=lambda: (0, 0), repr=False, compare=False)
+    warnings: tuple[str, ...] = ()
+    """Where the question may not say what was meant."""
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """The rows, as one dict for each."""

@@ -1,80 +1,102 @@
 """Chooses the cheapest place that gives exactly the right answer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta, tzinfo
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
 
 from trueup.days import utc_today
 from trueup.errors import TrueupError
+from trueup.query.alignment import Earliest, lines_up
 from trueup.query.question import Question
-from trueup.schema.rollups import GRAIN_SECONDS, RollupSql
+from trueup.query.rollup_filters import conditions_of
+from trueup.schema.conditions import Condition
+from trueup.schema.periods import STEP_SECONDS
+from trueup.schema.rollups import RollupSql
 from trueup.store.states import TableState
-from trueup.workspace.metrics import SUMMABLE
 
 
 @dataclass(frozen=True)
 class Route:
+    filters: tuple[Condition, ...]
+    """What is left to filter by, on the columns that are read."""
     rollup: RollupSql | None = None
     final: bool = False
+    digits: dict[str, int] = field(default_factory=dict)
+    """The columns whose values were rounded for this answer."""
 
     def __str__(self) -> str:
-        return (
-            f"rollup {self.rollup.name}"
-            if self.rollup
-            else "raw table, FINAL"
-            if self.final
-            else "raw table, sum(_sign)"
-        )
+        if not self.rollup:
+            return "raw table, FINAL" if self.final else "raw table, sum(_sign)"
+        rounded = " and ".join(f"{name} rounded to {digits} significant digits" for name, digits in self.digits.items())
+        return f"rollup {self.rollup.name}" + (f", approximate: exact for {rounded}" if rounded else "")
 
 
-def choose_route(question: Question, state: TableState, earliest: Callable[[RollupSql], datetime | None]) -> Route:
-    """`earliest` gives a rollup's first bucket. It is only asked when a time zone's history matters."""
+class _UnfitError(Exception):
+    """Why a rollup cannot answer."""
+
+
+def choose_route(question: Question, state: TableState, earliest: Earliest) -> Route:
     layout, scope = question.scope.layout, question.scope
     unfilled = {summary.name for summary in state.unfilled(layout, utc_today())}
-    candidates = [RollupSql(layout, name) for name in layout.rollups if name not in unfilled]
-    candidates.sort(key=lambda each: (-GRAIN_SECONDS[each.declared.grain], len(each.dimensions)))
+    candidates = [RollupSql(layout, name) for name in layout.rollups if question.rollup in (None, name)]
+    candidates.sort(key=lambda each: (-STEP_SECONDS[each.step], not _digits(each, question), len(each.groups)))
+    reasons = []
     for rollup in candidates:
-        if _holds(rollup, question) and _lines_up(rollup, question, earliest):
-            return Route(rollup)
+        try:
+            if rollup.name in unfilled:
+                raise _UnfitError("it is not filled yet. Run `trueup sync`")
+            return _through(rollup, question, earliest)
+        except _UnfitError as why:
+            reasons.append(f"{rollup.name} cannot answer this, because {why}.")
+    if question.rollup:
+        raise TrueupError(f"{reasons[0]} For other questions, ask the table {layout.name}.")
     first = state.first_open_day(layout, utc_today())
     if scope.reaches_before(first):
         raise TrueupError(
             f"{layout.name} keeps raw rows from {first} (UTC) on, and no rollup can answer this for earlier days. "
-            "Set since to that day or later, or ask only for a rollup's metrics and columns, in whole buckets."
+            "Set since to that day or later, or ask only for a rollup's metrics and columns, in whole buckets. "
+            f"{' '.join(reasons)}".strip()
         )
-    return Route(final=any(each.function not in SUMMABLE for each in question.aggregates))
+    return Route(scope.filters, final=any(each.ranks for each in question.measures))
 
 
-def _holds(rollup: RollupSql, question: Question) -> bool:
-    used = [*question.by, *(condition.column for condition in question.scope.filters)]
-    return (
-        not rollup.declared.where
-        and all(map(rollup.sums.can_answer, question.aggregates))
-        and all(column.name in rollup.dimensions for column in used)
-        and not question.scope.reaches_before(rollup.summary().first_live_day(utc_today()))
+def _digits(rollup: RollupSql, question: Question) -> dict[str, int]:
+    names = [each.operand.name for each in question.measures if rollup.sums.rounds(each)]
+    return {name: rollup.declared.digits[name] for name in names}
+
+
+def _through(rollup: RollupSql, question: Question, earliest: Earliest) -> Route:
+    for metric in question.metrics:
+        if not all(map(rollup.sums.can_answer, metric.parts)):
+            raise _UnfitError(f"it does not keep {metric.column.name}")
+    grouped = [each.stored.name for each in question.by if not each.link]
+    for name in (*grouped, *(column.name for link in question.links.values() for column in link.by)):
+        if name not in rollup.groups:
+            raise _UnfitError(f"it does not group by {name!r}")
+    filters, digits = _filters(rollup, question, grouped), _digits(rollup, question)
+    if digits and not question.approximate:
+        raise _UnfitError(f"it rounds {min(digits)!r}. Add --approximate to accept that")
+    if question.scope.reaches_before(first := rollup.summary().first_live_day(utc_today())):
+        raise _UnfitError(f"it keeps the days from {first} (UTC) on. Set since to that day or later")
+    if not lines_up(rollup, question, earliest):
+        raise _UnfitError(f"the range and the buckets are not made of whole {rollup.step} buckets in {rollup.zone}")
+    return Route(filters, rollup, digits=digits)
+
+
+def _filters(rollup: RollupSql, question: Question, grouped: list[str]) -> tuple[Condition, ...]:
+    """The question's filters on the rollup's groups, without those that its `where` has applied."""
+    asked, own = question.scope.filters, conditions_of(question.scope.layout, rollup.name)
+    applied = {each.meaning for each in own or ()}
+    if not question.rollup and (own is None or not applied <= {each.meaning for each in asked}):
+        raise _UnfitError("it has a `where` that is not among the filters")
+    left = [each for each in asked if each.meaning not in applied]
+    if others := [each.column.name for each in left if each.column.name not in rollup.groups]:
+        raise _UnfitError(f"it does not group by {others[0]!r}")
+    for array in rollup.arrays:
+        if [*grouped, *(each.column.name for each in left)].count(array) != 1:
+            raise _UnfitError(
+                f"it counts a row once for each element of {array!r}. Either break down by each({array}), "
+                "or filter by one element"
+            )
+    return tuple(
+        replace(each, column=rollup.groups[each.column.name], operator="=") if each.column.array else each
+        for each in left
     )
-
-
-def _lines_up(rollup: RollupSql, question: Question, earliest: Callable[[RollupSql], datetime | None]) -> bool:
-    """No edge of the range or of a bucket may fall inside one of the rollup's buckets."""
-    scope, grain = question.scope, GRAIN_SECONDS[rollup.declared.grain]
-    if any(end and end.timestamp() % grain for end in (scope.since, scope.until)):
-        return False
-    if not question.every:
-        return True
-    if GRAIN_SECONDS.get(question.every, grain) < grain:
-        return False
-    if scope.zone is UTC:
-        return True
-    now = datetime.now(UTC)
-    first = scope.since or earliest(rollup) or now
-    last = scope.until or now
-    years = range(max(first.year - 1, 1850), min(last.year + 2, now.year + 2)) or range(now.year, now.year + 1)
-    return not any(offset % grain for year in years for offset in _offsets(scope.zone, year))
-
-
-@lru_cache(maxsize=4096)
-def _offsets(zone: tzinfo, year: int) -> frozenset[float]:
-    days = (datetime.combine(date(year, 1, 1) + timedelta(n), datetime.min.time(), zone) for n in range(366))
-    return frozenset((day.utcoffset() or timedelta()).total_seconds() for day in days)

@@ -8,12 +8,14 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exception_handlers import request_validation_exception_handler
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from trueup.errors import TransientError, TrueupError
 from trueup.progress import log
-from trueup.query.reader import Catalog, Reader
+from trueup.query.reader import Catalog, NotCoveredError, Reader
 from trueup.query.requests import GetRead, QueryRead, RowsRead
 from trueup.query.result import Result
 from trueup.query.tokens import Grant, grant_in, token_secret
@@ -47,7 +49,7 @@ class Turns:
 
 
 def application(workspace: Workspace) -> FastAPI:
-    secret, reader, turns = token_secret(workspace), Reader(Catalog(workspace)), Turns()
+    secret, catalog, turns = token_secret(workspace), Catalog(workspace), Turns()
     app = FastAPI(title="Trueup", version="1", redoc_url=None, description="Each answer is `{rows, next}`.")
 
     async def granted(
@@ -57,13 +59,11 @@ def application(workspace: Workspace) -> FastAPI:
             return grant
         raise HTTPException(401, "The token is missing, expired or not valid.", {"WWW-Authenticate": "Bearer"})
 
-    async def respond(grant: Grant, table: str, read: Callable[[Reader], Result]) -> Response:
-        if table not in grant.tables:
-            raise HTTPException(403, "The token does not cover this table.")
-
+    async def respond(grant: Grant, read: Callable[[Reader], Result]) -> Response:
         def work() -> str:
-            result = read(reader.for_tenant(grant.tenant))
-            return f'{{"rows":{result.to_json()},"next":{json.dumps(result.next)}}}'
+            result = read(Reader(catalog, grant.tenant, grant.tables))
+            warnings = f',"warnings":{json.dumps(result.warnings)}' if result.warnings else ""
+            return f'{{"rows":{result.to_json()},"next":{json.dumps(result.next)}{warnings}}}'
 
         try:
             return Response(await turns.take(grant.tenant, work), media_type="application/json")
@@ -71,7 +71,14 @@ def application(workspace: Workspace) -> FastAPI:
             log.warning("%s", error)
             raise HTTPException(503, "ClickHouse is out of reach. Try again.") from None
         except TrueupError as error:
-            raise HTTPException(400, str(error)) from None
+            raise HTTPException(403 if isinstance(error, NotCoveredError) else 400, str(error)) from None
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        try:
+            return await request_validation_exception_handler(request, error)
+        except ValueError:  # the answer quotes the input
+            return JSONResponse({"detail": "The body is not JSON: it holds NaN, an infinity or broken text."}, 400)
 
     @app.middleware("http")
     async def bounded(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -83,17 +90,17 @@ def application(workspace: Workspace) -> FastAPI:
     async def query(body: QueryRead, grant: Annotated[Grant, Depends(granted)]) -> Response:
         """Metrics, by time bucket and breakdown."""
         options = body.model_dump(exclude={"where"})
-        return await respond(grant, body.table, lambda own: own.query(where=body.filters, **options))
+        return await respond(grant, lambda own: own.query(where=body.filters, **options))
 
     @app.post("/v1/rows")
     async def rows(body: RowsRead, grant: Annotated[Grant, Depends(granted)]) -> Response:
         """A page of the current rows, newest first."""
         options = body.model_dump(exclude={"where"})
-        return await respond(grant, body.table, lambda own: own.rows(where=body.filters, **options))
+        return await respond(grant, lambda own: own.rows(where=body.filters, **options))
 
     @app.post("/v1/get")
     async def get(body: GetRead, grant: Annotated[Grant, Depends(granted)]) -> Response:
         """The rows with a key, or with a value in a `lookups` column."""
-        return await respond(grant, body.table, lambda own: own.get(**body.model_dump()))
+        return await respond(grant, lambda own: own.get(**body.model_dump()))
 
     return app

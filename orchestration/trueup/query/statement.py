@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from trueup.query.filters import Condition
 from trueup.quoting import ch_name
+from trueup.schema.conditions import Condition, as_value, condition_sql
 from trueup.schema.types import Column
 from trueup.store.client import ClickHouse
 from trueup.store.rows import typed
@@ -30,10 +30,17 @@ class Statement:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self.clickhouse = clickhouse
         self.parameters: dict[str, str | list[str]] = {}
+        self._texts: dict[str, str] = {}
         self.sql = ""
 
+    def text(self, text: str) -> str:
+        """The same text gets the same parameter, so that ClickHouse computes an expression that recurs only once."""
+        if text not in self._texts:
+            self._texts[text] = self._bound(text, "String")
+        return self._texts[text]
+
     def value(self, text: str, column: Column) -> str:
-        return _cast(self._bound(text, "String"), column)
+        return as_value(self.text(text), column)
 
     def _bound(self, value: str | list[str], type_: str) -> str:
         name = f"p{len(self.parameters)}"
@@ -45,15 +52,10 @@ class Statement:
 
     def _condition(self, condition: Condition) -> str:
         column, operator, name = condition.column, condition.operator, ch_name(condition.column.name)
-        if operator.endswith("null"):
-            return f"{name} {operator.upper()}"
-        if operator.endswith("in"):
-            values = _cast(f"arrayJoin({self._bound(list(condition.values), 'Array(String)')})", column)
+        if operator.endswith("in"):  # a list of any length is one parameter
+            values = as_value(f"arrayJoin({self._bound(list(condition.values), 'Array(String)')})", column)
             return f"{name} {operator.upper()} (SELECT {values}) AND {name} IS NOT NULL"
-        value = self.value(condition.values[0], column)
-        if operator == "contains":
-            return f"has({name}, {value})" if column.array else f"position({name}, {value}) > 0"
-        return f"{name} {operator} {value}"
+        return condition_sql(condition, self.text)
 
     def run(self, sql: str, columns: Sequence[Column]) -> pa.Table:
         self.sql = sql
@@ -63,9 +65,3 @@ class Statement:
         """The rows and granules that the last statement's indexes left it to read."""
         found = self.clickhouse.arrow(f"EXPLAIN ESTIMATE {self.sql}", parameters=self.parameters, **LIMITS)
         return sum(found["rows"].to_pylist()), sum(found["marks"].to_pylist())
-
-
-def _cast(text: str, column: Column) -> str:
-    if column.kind == "text":
-        return text
-    return f"unhex({text})" if column.kind == "bytes" else f"CAST({text} AS {column.element_type})"

@@ -1,50 +1,106 @@
 """Whether a rebuilt rollup's sums follow from those of the old one."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from trueup.quoting import ch_name
 from trueup.schema.expressions import words
 from trueup.schema.layout import Layout
 from trueup.schema.lineage import keeps_values, predecessors
-from trueup.schema.rollups import BUCKET, GRAIN_SECONDS, RollupSql, utc_bucket
+from trueup.schema.measures import Operand
+from trueup.schema.periods import STEP_SECONDS, piece_start
+from trueup.schema.ranks import rounded
+from trueup.schema.rollups import BUCKET, RollupSql
 from trueup.schema.summaries import ROWS
-from trueup.schema.sums import DISTINCT, VALUE
+from trueup.schema.sums import DISTINCT, VALUE, Sums, place_of
+from trueup.schema.types import Column
+
+Earlier = Mapping[str, Column]
+"""By each new column that keeps an old one's values: the old one."""
 
 
 def inherited_rows(old: Layout, new: Layout, name: str) -> tuple[str, str] | None:
     """A select list and a condition that turn a rollup's old sums into its new ones, if those follow from them."""
     before, after = RollupSql(old, name), RollupSql(new, name)
-    was = {now: each.name for now, each in predecessors(old, new).items() if keeps_values(each, new.column(now))}
+    earlier = {now: each for now, each in predecessors(old, new).items() if keeps_values(each, new.column(now))}
+    was = {now: each.name for now, each in earlier.items()}
     if (
         was.get(new.time or "") != old.time
         or old.where != new.where
-        or GRAIN_SECONDS[after.declared.grain] < GRAIN_SECONDS[before.declared.grain]
+        or not _pieces_follow(before, after)
         or words(before.declared.where or "") != _condition(after, was, new.names)
-        or any(was.get(each) not in before.dimensions for each in after.dimensions)
-        or any(was.get(each) not in before.sums.distinct for each in after.sums.distinct)
+        or any(was.get(each) not in before.groups for each in after.groups)
+        or {was[each] for each in after.arrays} != set(before.arrays)  # a row is counted once for each element
     ):
         return None
-    state, old_state = after.summary(), before.summary()
-    assert old_state.time
-    copies = [0, *(before.sums.distinct.index(was[each]) + 1 for each in after.sums.distinct)]
-    own = {
-        BUCKET: utc_bucket(old_state.time, after.declared.grain),
-        DISTINCT: f"indexOf({copies}, {DISTINCT}) - 1",
-        VALUE: VALUE,
-    }
-    fields = [f"CAST({own.get(g.name) or ch_name(was[g.name])} AS {g.plain_type})" for g in state.groups]
-    old_sums = {(_role(each.name), each.of): each for each in old_state.sums}
-    for each in state.sums:
-        source = old_sums.get((_role(each.name), each.of and was.get(each.of, "")))
-        if not source or source.type.partition("(")[0] != each.type.partition("(")[0]:
+    sums, values = _sums(before.sums, after.sums, earlier), _values(before.sums, after.sums, earlier)
+    if sums is None or values is None:
+        return None
+    state, old_time, (copies, groups) = after.summary(), before.summary().time, values
+    assert old_time
+    groups[BUCKET] = piece_start(old_time, after.declared.grain, after.declared.timezone)
+    groups |= {group.name: ch_name(before.groups[was[each]].name) for each, group in after.groups.items()}
+    fields = [f"CAST({groups[each.name]} AS {each.plain_type})" for each in state.groups]
+    fields += [f"CAST({sums[each.name]} AS {each.type})" for each in state.sums]
+    return ", ".join(fields), f"has({copies}, {DISTINCT})" if before.sums.counts_values else "true"
+
+
+def _pieces_follow(before: RollupSql, after: RollupSql) -> bool:
+    """Each old piece has to lie within one new piece. Every piece lies within a UTC day."""
+    zones = before.declared.timezone, after.declared.timezone
+    if after.step == "day":
+        return zones[1] in (zones[0], "UTC")
+    if zones == ("UTC", "UTC"):
+        return STEP_SECONDS[after.step] >= STEP_SECONDS[before.step]
+    return zones[0] == zones[1] and after.step == before.step
+
+
+def _places(now: Sequence[Operand], then: Sequence[Operand], earlier: Earlier) -> list[int] | None:
+    """Where each operand was, if all of them were there."""
+    places = []
+    for operand in now:
+        if not earlier.keys() >= set(operand.reads):
             return None
-        fields.append(f"CAST({source.name} AS {each.type})")
-    return ", ".join(fields), f"has({copies}, {DISTINCT})" if before.sums.distinct else "true"
+        tested = [(each, earlier[each.column.name]) for each in operand.conditions]
+        if any((each.column.kind == "text") != (column.kind == "text") for each, column in tested):
+            return None  # text is ordered otherwise than numbers
+        as_it_was = Operand(earlier.get(operand.name), tuple(replace(each, column=column) for each, column in tested))
+        if (place := place_of(as_it_was, then)) is None:
+            return None
+        places.append(place)
+    return places
 
 
-def _role(sum_name: str) -> str:
-    return sum_name if sum_name == ROWS else re.sub(r"_\d+$", "", sum_name)
+def _sums(before: Sums, after: Sums, earlier: Earlier) -> dict[str, str] | None:
+    """The old name of each new sum."""
+    if (places := _places(after.counted, before.counted, earlier)) is None:
+        return None
+    names = {ROWS: ROWS}
+    for n, place in enumerate(places):
+        sources = {each.name.rpartition("_")[0]: each for each in before.terms_of(place)}
+        for each in after.terms_of(n):
+            source = sources.get(each.name.rpartition("_")[0])
+            if not source or source.type.partition("(")[0] != each.type.partition("(")[0]:
+                return None
+            names[each.name] = source.name
+    return names
+
+
+def _values(before: Sums, after: Sums, earlier: Earlier) -> tuple[list[int], dict[str, str]] | None:
+    """The old `DISTINCT` of each new one, and the groups that hold counted values."""
+    distinct, ranked = _places(after.distinct, before.distinct, earlier), _places(after.ranked, before.ranked, earlier)
+    if distinct is None or ranked is None:
+        return None
+    copies = [0, *(place + 1 for place in distinct), *(len(before.distinct) + place + 1 for place in ranked)]
+    groups = {DISTINCT: f"indexOf({copies}, {DISTINCT}) - 1", VALUE: VALUE}
+    for n, (operand, place) in enumerate(zip(after.ranked, ranked, strict=True)):
+        assert operand.column
+        column, value = earlier[operand.name], f"_tu_ranked_{place}"
+        had, digits = before.digits.get(column.name), after.digits.get(operand.name)
+        if had not in (None, digits) or (column.kind == "text") != (operand.column.kind == "text"):
+            return None
+        groups[f"_tu_ranked_{n}"] = rounded(value, column, digits) if digits and not had else value
+    return copies, groups
 
 
 def _condition(rollup: RollupSql, was: Mapping[str, str], columns: list[str]) -> list[str | None]:

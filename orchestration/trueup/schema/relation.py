@@ -68,6 +68,8 @@ class Relation(BaseModel):
     """Changes with the definition of a view."""
     few_values: set[str] = set()
     """The columns that are worth a dictionary."""
+    nearly_unique: set[str] = set()
+    """The columns in which few rows share a value."""
     identity: list[str] | None = None
     """For a table that is known only by its messages: the columns that a delete carries."""
 

@@ -2,19 +2,22 @@
 
 from datetime import date
 
-from trueup.days import DAY_MICROS, EVERY_DAY, Days
+from trueup.days import EVERY_DAY, Days
 from trueup.quoting import ch_name, ch_names
 from trueup.schema.expressions import unexpired, without_comments
 from trueup.schema.layout import Layout
+from trueup.schema.measures import ROW_COUNT, measures_of
+from trueup.schema.periods import STEP_SECONDS, bucket_start, piece_start, step_of
 from trueup.schema.summaries import Summary, lookups
-from trueup.schema.sums import DISTINCT, VALUE, Sums, ratio
+from trueup.schema.sums import DISTINCT, Sums, ratio
 from trueup.schema.types import Column
-from trueup.workspace.metrics import Aggregate, parse_metric
+from trueup.workspace.metrics import parse_metric
+from trueup.workspace.rollups import array_in
+from trueup.workspace.scalars import zone_named
 
 BUCKET = "_tu_bucket"
-GRAIN_SECONDS = {"minute": 60, "hour": 3600, "day": 86_400}
-SIGNED_DAY = f"toInt64({DAY_MICROS})"
-"""The bare number is a UInt64, with which older servers put a time before 1970 in the wrong day."""
+"""The start of a bucket, or of a piece of one: see `periods`."""
+_START = "_tu_start"
 
 
 def summaries(layout: Layout) -> list[Summary]:
@@ -25,14 +28,13 @@ def rollups(layout: Layout) -> list[Summary]:
     return [RollupSql(layout, name).summary() for name in layout.rollups]
 
 
-def utc_bucket(time: Column, grain: str) -> str:
-    """Plain arithmetic, because toStartOfHour and its kin wrap outside 1970-2105."""
-    if time.kind == "date":
-        return f"toDateTime64({ch_name(time.name)}, 6, 'UTC')"
-    micros = f"toUnixTimestamp64Micro({ch_name(time.name)})"
-    length = SIGNED_DAY if grain == "day" else GRAIN_SECONDS[grain] * 1_000_000
-    floor = f"{micros} - positiveModulo({micros}, {length})"
-    return f"fromUnixTimestamp64Micro(toInt64({floor}), 'UTC')"
+def element_of(array: Column, name: str) -> Column:
+    return array.model_copy(update={"name": name, "array": False, "nullable": True})
+
+
+def distinct_elements(array: str) -> str:
+    """For ARRAY JOIN. arrayDistinct would leave NULL out."""
+    return f"arrayFilter((_tu_x, _tu_nth) -> _tu_nth = 1, {ch_name(array)}, arrayEnumerateUniq({ch_name(array)}))"
 
 
 class RollupSql:
@@ -40,54 +42,104 @@ class RollupSql:
         assert layout.time
         self._layout, self.name, self.declared = layout, name, layout.rollups[name]
         self._time = layout.column(layout.time)
-        self._metrics = {metric: parse_metric(text) for metric, text in self.declared.metrics.items()}
-        self.dimensions = list(dict.fromkeys([*filter(None, [layout.tenant]), *self.declared.by]))
-        self.sums = Sums(layout, (aggregate for metric in self._metrics.values() for aggregate in metric))
+        self.zone, self.step = zone_named(self.declared.timezone), step_of(self.declared.grain)
+        self.metrics = {
+            metric: measures_of(parse_metric(text, layout.metrics), layout.column, self.zone)
+            for metric, text in self.declared.metrics.items()
+        }
+        self.sums = Sums((measure for metric in self.metrics.values() for measure in metric), self.declared.digits)
+        self.groups: dict[str, Column] = {}
+        """By each column that it groups by: the group in the state. For an array, that has the elements."""
+        self.arrays: list[str] = []
+        for each in dict.fromkeys([*filter(None, [layout.tenant]), *self.declared.by]):
+            if array := array_in(each, layout.names):
+                self.groups[array] = element_of(layout.column(array), f"_tu_each_{len(self.arrays)}")
+                self.arrays.append(array)
+            else:
+                self.groups[each] = layout.column(each)
+
+    @property
+    def dimensions(self) -> list[Column]:
+        """The groups, as the view names them."""
+        return [group.model_copy(update={"name": name}) for name, group in self.groups.items()]
+
+    @property
+    def is_in_pieces(self) -> bool:
+        """Whether a bucket can span UTC days."""
+        return self.declared.timezone != "UTC" or self.declared.grain not in STEP_SECONDS
 
     def summary(self) -> Summary:
         bucket = Column(name=BUCKET, source_type="", kind="timestamptz", nullable=self._time.nullable)
-        dimensions = [self._layout.column(name) for name in self.dimensions]
-        tenants = int(bool(self._layout.tenant))
+        dimensions, tenants = list(self.groups.values()), int(bool(self._layout.tenant))
         groups = [*dimensions[:tenants], bucket, *dimensions[tenants:]]
-        if self.sums.distinct:
-            which = Column(name=DISTINCT, source_type="", kind="int16")
-            groups = [which, *groups, Column(name=VALUE, source_type="", kind="text")]
+        if self.sums.counts_values:
+            groups = [Column(name=DISTINCT, source_type="", kind="int16"), *groups, *self.sums.value_groups()]
+        expressions = {BUCKET: piece_start(self._time, self.declared.grain, self.declared.timezone)}
+        expressions |= {self.groups[array].name: f"_tu_element_{n}" for n, array in enumerate(self.arrays)}
+        joins = [f"{distinct_elements(array)} AS _tu_element_{n}" for n, array in enumerate(self.arrays)]
         return Summary(
             name=self.name,
             table=f"_tu_rollup{self._layout.generations.get(self.name) or ''}_{self.name}",
             is_rollup=True,
             groups=tuple(groups),
-            expressions={BUCKET: utc_bucket(self._time, self.declared.grain), **self.sums.distinct_groups()},
+            expressions=expressions | self.sums.value_expressions(),
             sums=tuple(self.sums.terms()),
             time=bucket,
             retention_days=self.declared.retention_days,
             where=self.declared.where and without_comments(self.declared.where),
-            array_join=self.sums.array_join(),
+            array_join="\nARRAY JOIN ".join(filter(None, [*joins, self.sums.array_join()])) or None,
         )
 
+    @property
+    def bucket(self) -> Column:
+        """What a condition for `finished_rows` calls the start of a whole bucket."""
+        name = _START if self.is_in_pieces else BUCKET
+        return Column(name=name, source_type="", kind="timestamptz", nullable=self._time.nullable)
+
     def view(self, database: str) -> str:
-        summary = self.summary()
+        """A bucket that began before the retention has lost its first days, so it is left out whole."""
+        days = self.declared.retention_days
+        state = f"{database}.{ch_name(self.summary().table)}"
+        return self.finished_rows(state, unexpired(self.bucket, days) if days else None)
+
+    def finished_rows(self, rows: str, buckets: str | None = None) -> str:
+        """The view's columns, from rows of the state. `buckets` is a condition on `bucket`."""
+        summary, bucket = self.summary(), self.bucket.name
         assert summary.time
-        groups = ch_names([BUCKET, *self.dimensions])
-        rows = f"{database}.{ch_name(summary.table)}"
-        if summary.retention_days:
-            rows += f"\nWHERE {unexpired(summary.time, summary.retention_days)}"
-        if self.sums.distinct:
+        others = [each.name for each in summary.groups if each.name != BUCKET]
+        if self.is_in_pieces:
+            start = bucket_start(summary.time, self.declared.grain, self.declared.timezone)
+            rest = ch_names([*others, *(each.name for each in summary.sums)])
+            rows = f"(\nSELECT {start} AS {bucket}, {rest}\nFROM {rows}\n)"
+        if buckets:
+            rows += f"\nWHERE {buckets}"
+        if self.sums.counts_values:
+            netted = ch_names(bucket if each.name == BUCKET else each.name for each in summary.groups)
             sums = ", ".join(f"sum({each.name}) AS {each.name}" for each in summary.sums)
-            rows = f"(\nSELECT {summary.group_names}, {sums}\nFROM {rows}\nGROUP BY {summary.group_names}\n)"
-        fields = [f"{BUCKET} AS bucket", *map(ch_name, self.dimensions)]
-        for name, metric in self._metrics.items():
+            rows = f"(\nSELECT {netted}, {sums}\nFROM {rows}\nGROUP BY {netted}\n)"
+        fields = [f"{bucket} AS bucket"]
+        for name, group in self.groups.items():
+            fields.append(f"{group.name} AS {ch_name(name)}" if name in self.arrays else ch_name(name))
+        for name, metric in self.metrics.items():
             fields.append(f"{ratio(list(map(self.sums.finished, metric)))} AS {ch_name(name)}")
+        groups = ch_names([bucket, *(group.name for group in self.groups.values())])
         return (
             "SELECT\n    " + ",\n    ".join(fields) + f"\nFROM {rows}\nGROUP BY {groups}\n"
-            f"HAVING {self.sums.finished(Aggregate('count'))} != 0"
+            f"HAVING {self.sums.finished(ROW_COUNT)} != 0"
         )
 
     def metric_types(self) -> dict[str, str]:
         return {
             name: self.sums.type(metric[0]) if len(metric) == 1 else "Nullable(Float64)"
-            for name, metric in self._metrics.items()
+            for name, metric in self.metrics.items()
         }
+
+    def reads(self) -> dict[str, list[str]]:
+        """For each of the view's columns, the table's columns that it is made from."""
+        found = {"bucket": [self._time.name]} | {name: [name] for name in self.groups}
+        for name, metric in self.metrics.items():
+            found[name] = list(dict.fromkeys(column for measure in metric for column in measure.operand.reads))
+        return found
 
 
 def shown_days(layout: Layout, today: date) -> Days:

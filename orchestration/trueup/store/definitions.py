@@ -15,8 +15,9 @@ from trueup.schema import ddl, steps
 from trueup.schema.expressions import bare_code
 from trueup.schema.layout import Layout
 from trueup.schema.migrations import Migration
+from trueup.schema.periods import SIGNED_DAY
 from trueup.schema.placement import DATABASE, ON_CLUSTER, local, named
-from trueup.schema.rollups import SIGNED_DAY, RollupSql, rollups, summaries
+from trueup.schema.rollups import RollupSql, rollups, summaries
 from trueup.schema.steps import Step
 from trueup.schema.summaries import Summary
 from trueup.store.client import ClickHouse

@@ -6,6 +6,7 @@ each compares hashes.
 
 import secrets
 from collections import Counter
+from collections.abc import Iterable
 
 import pyarrow as pa
 
@@ -35,6 +36,11 @@ def _among(expression: str, tags: list[str]) -> str:
     return f"ifNull({_tag(expression)} IN ({', '.join(map(ch_text, ['', *tags]))}), false)"
 
 
+def _any(conditions: Iterable[str]) -> str:
+    either = " OR ".join(conditions)
+    return f"({either})" if either else "false"
+
+
 class Erased:
     """The value, as conditions that find it."""
 
@@ -54,17 +60,33 @@ class Erased:
     def in_groups(self, summary: Summary) -> str:
         return self.in_column if self.column.name in summary.types else "false"
 
+    def _counted(self, layout: Layout, summary: Summary) -> dict[int, str]:
+        """Where a rollup counts the column's values: each `DISTINCT`, and the group that has the value.
+
+        A rounded value stands for many, so it is not among them.
+        """
+        if not summary.is_rollup:
+            return {}
+        rollup = RollupSql(layout, summary.name)
+        own = [each for metric in rollup.metrics.values() for each in metric if each.operand.name == self.column.name]
+        return dict(filter(None, (rollup.sums.values_of(each) for each in own if not rollup.sums.rounds(each))))
+
     def distinct_rows(self, layout: Layout, summary: Summary) -> str:
-        """A rollup's rows that count the column's distinct values."""
-        counted = RollupSql(layout, summary.name).sums.distinct if summary.is_rollup else []
-        return f"{DISTINCT} = {counted.index(self.column.name) + 1}" if self.column.name in counted else "false"
+        """A rollup's rows that count the column's values."""
+        return _any(f"{DISTINCT} = {n}" for n in self._counted(layout, summary))
 
     def in_distinct(self, layout: Layout, summary: Summary) -> str:
-        rows = self.distinct_rows(layout, summary)
-        return rows if rows == "false" else f"{rows} AND {_among(VALUE, self._tags)}"
+        return self._among_counted({n: group for n, group in self._counted(layout, summary).items() if group == VALUE})
+
+    def in_ranked(self, layout: Layout, summary: Summary) -> str:
+        """Among the values that are kept for minimum, maximum and percentiles."""
+        return self._among_counted({n: group for n, group in self._counted(layout, summary).items() if group != VALUE})
+
+    def _among_counted(self, counted: dict[int, str]) -> str:
+        return _any(f"{DISTINCT} = {n} AND {_among(group, self._tags)}" for n, group in counted.items())
 
     def in_summary(self, layout: Layout, summary: Summary) -> str:
-        return f"({self.in_groups(summary)} OR {self.in_distinct(layout, summary)})"
+        return _any([self.in_groups(summary), self.in_distinct(layout, summary), self.in_ranked(layout, summary)])
 
 
 class Eraser:
@@ -111,7 +133,10 @@ class Eraser:
         writer.ledger.write(sealing(writer, layout.raw, Days.of(still), still))
 
     def _from_summary(self, table: SummaryTable) -> None:
-        """On sealed days a distinct value gives way to a stand-in, so that the counts stay as they are."""
+        """On sealed days a distinct value gives way to a stand-in, so that the counts stay as they are.
+
+        Nothing can stand in for a value that is ranked, so minimum, maximum and percentiles lose it.
+        """
         writer, summary, erased = self._writer, table.summary, self._erased
         found, closed = erased.in_summary(self._layout, summary), EVERY_DAY.before(writer.state.closed)
         if summary.is_rollup and (days := {day for day in table.days_with(found) if day in closed}):
@@ -120,7 +145,8 @@ class Eraser:
             owed = writer.state.retention.resealing
             owed = owed | {summary.table: [*owed.get(summary.table, []), *map(day_text, intact)]}
             writer.save(writer.state.retention.but(resealing=owed))
-            self.changed |= table.days_with(erased.in_groups(summary)) & days
+            lost = _any([erased.in_groups(summary), erased.in_ranked(self._layout, summary)])
+            self.changed |= table.days_with(lost) & days
             writer.note_changed(days)
             if (counted := erased.in_distinct(self._layout, summary)) != "false":
                 table.replace_in_groups(writer.claim, counted, VALUE, self._stand_in)

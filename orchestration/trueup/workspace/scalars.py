@@ -1,13 +1,12 @@
 """The kinds of single value that trueup.yaml holds."""
 
 import re
-from datetime import timedelta
+from datetime import UTC, timedelta, tzinfo
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from croniter import croniter
 from pydantic import AfterValidator, BeforeValidator, Field
-
-from trueup.workspace.metrics import parse_metric
 
 RESERVED_PREFIX = "_tu_"
 # Ours, and the virtual columns that ClickHouse stores. A real column may hide its other virtual ones, such as `_part`.
@@ -51,9 +50,12 @@ def _cron(text: str) -> str:
     return " ".join(text.split())
 
 
-def _metric(text: str) -> str:
-    parse_metric(text)
-    return text
+def zone_named(name: str) -> tzinfo:
+    """Raises ValueError."""
+    try:
+        return UTC if name.upper() == "UTC" else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{name[:80]!r} is not a time zone. Use an IANA name, such as Asia/Kolkata") from None
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -74,4 +76,6 @@ DayCount = Annotated[int, Field(ge=1, le=15_000)]
 Duration = Annotated[timedelta, BeforeValidator(duration)]
 Size = Annotated[int, BeforeValidator(_size)]
 Cron = Annotated[str, AfterValidator(_cron)]
-Metric = Annotated[str, AfterValidator(_metric)]
+Zone = Annotated[str, AfterValidator(lambda name: str(zone_named(name)))]
+Metric = str
+"""It may use the names of other metrics, so `plan` checks it with the whole table."""

@@ -1,0 +1,37 @@
+"""How each column of an asset comes about, and what the declaration adds to its description."""
+
+from typing import Any
+
+import dagster as dg
+
+from trueup.defs.graph import clickhouse_key
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import RollupSql
+from trueup.schema.types import Column
+
+
+def source_columns(layouts: list[Layout]) -> list[Column]:
+    """Those that any of these tables reads from their one source table."""
+    read = [column for layout in layouts for column in (*(c for c in layout.columns if c.is_copied), *layout.inputs)]
+    return list({column.name: column for column in read}.values())
+
+
+def of_table(layout: Layout, upstream: dg.AssetKey) -> dict[str, Any]:
+    """A link is metadata and no dependency: nothing stored is made from the other table, and links may form cycles."""
+    reads = {
+        column.name: [] if column.mask == "drop" else list(column.computed.reads) if column.computed else [column.name]
+        for column in layout.columns
+    }
+    shown: dict[str, Any] = {"where": layout.where.sql} if layout.where else {}
+    shown |= {f"link {name}": dg.MetadataValue.asset(clickhouse_key(link.table)) for name, link in layout.links.items()}
+    shown |= {f"metric {name}": text for name, text in layout.metrics.items()}
+    return _column_lineage(upstream, reads) | shown
+
+
+def of_rollup(layout: Layout, rollup: RollupSql) -> dict[str, Any]:
+    return _column_lineage(clickhouse_key(layout.name), rollup.reads())
+
+
+def _column_lineage(upstream: dg.AssetKey, reads: dict[str, list[str]]) -> dict[str, Any]:
+    made_from = {name: [dg.TableColumnDep(upstream, each) for each in read] for name, read in reads.items()}
+    return {"dagster/column_lineage": dg.TableColumnLineage(made_from)}

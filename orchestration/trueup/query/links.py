@@ -1,0 +1,94 @@
+"""Columns of linked tables: finding them by name, and the SQL that filters and groups by them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from trueup.errors import TrueupError
+from trueup.query.filters import checked, column_named
+from trueup.query.statement import Statement
+from trueup.quoting import ch_name, ch_text
+from trueup.schema.conditions import Condition
+from trueup.schema.layout import Layout
+from trueup.schema.links import why_not_linked
+from trueup.schema.types import INTEGERS, Column
+from trueup.workspace.filters import Filter
+
+Tables = Callable[[str], Layout]
+"""Gives a table that is loaded and that the asker may read, or raises."""
+
+
+@dataclass(frozen=True)
+class Linked:
+    """A link, as one asker sees it."""
+
+    name: str
+    by: tuple[Column, ...]
+    table: Layout
+    visible: tuple[Condition, ...]
+    """Which of the other table's rows the asker may see."""
+
+
+def find_column(layout: Layout, name: str, tables: Tables, tenant: object) -> tuple[Linked | None, Column]:
+    """`account.plan` is a column of the link `account`, unless the table has a column of that very name."""
+    own = max((each for each in layout.links if name.startswith(f"{each}.")), key=len, default=None)
+    if name in layout.names or not own:
+        return None, column_named(layout, name)
+    link = layout.links[own]
+    other = tables(link.table)
+    if why := why_not_linked(layout, link, other):
+        raise TrueupError(f"The link {own!r} cannot be used: {why}.")
+    if other.retention_days:
+        raise TrueupError(
+            f"The link {own!r} cannot be used, because rows of {other.name} expire and would show as NULL. "
+            "Link to a table that has no `retention_days`."
+        )
+    visible = (checked(other, Filter(other.tenant, "=", tenant)),) if other.tenant and tenant is not None else ()
+    return Linked(own, tuple(map(layout.column, link.by)), other, visible), column_named(other, name[len(own) + 1 :])
+
+
+def _comparable(link: Linked, columns: Sequence[Column]) -> list[str]:
+    """Either side's columns, in a type that both sides have."""
+    found = []
+    for column, own, key in zip(columns, link.by, link.table.key_columns, strict=True):
+        name = ch_name(column.name)
+        if own.element_type != key.element_type:
+            name = f"toInt64({name})" if {own.kind, key.kind} <= set(INTEGERS) else f"toDecimal256({name}, 0)"
+        found.append(name)
+    return found
+
+
+def own_key(link: Linked) -> list[str]:
+    return _comparable(link, link.by)
+
+
+def _current_rows(statement: Statement, link: Linked, *more: Condition) -> str:
+    keyed = [Condition(column, "is not null", ()) for column in link.table.key_columns if column.nullable]
+    where = statement.where([*link.visible, *keyed, *more], "_sign = 1")
+    return f"{statement.clickhouse.table(link.table.raw)} FINAL WHERE {where}"
+
+
+def filter_sql(statement: Statement, link: Linked, condition: Condition) -> str:
+    """As after a LEFT JOIN: a row that has no partner matches only `is null`."""
+    absent = condition.operator == "is null"
+    rows = _current_rows(statement, link, replace(condition, operator="is not null") if absent else condition)
+    keys = ", ".join(_comparable(link, link.table.key_columns))
+    own = ", ".join(
+        f"assumeNotNull({sql})" if column.nullable else sql for sql, column in zip(own_key(link), link.by, strict=True)
+    )
+    tests = [f"{ch_name(column.name)} IS NOT NULL" for column in link.by if column.nullable]
+    tests.append(f"({own}) GLOBAL IN (SELECT {keys} FROM {rows})")
+    return f"{'NOT ' if absent else ''}({' AND '.join(tests)})"
+
+
+def join_sql(statement: Statement, link: Linked, alias: str, left: Sequence[str], wanted: dict[str, Column]) -> str:
+    """Joins on the columns `left`, which hold `own_key`, and gives the `wanted` columns under those names."""
+    keys = {f"{alias}_key{n}": sql for n, sql in enumerate(_comparable(link, link.table.key_columns))}
+    values = {name: f"CAST({ch_name(c.name)} AS Nullable({c.element_type}))" for name, c in wanted.items()}
+    rows = _current_rows(statement, link)
+    if not link.table.key_enforced:  # a second row with the key would count each linked row twice
+        values = {name: f"any({sql})" for name, sql in values.items()}
+        twice = ch_text(f"Two rows of {link.table.name} have the same key, so the link {link.name} has no one row")
+        rows += f" GROUP BY {', '.join(keys)} HAVING throwIf(count() > 1, {twice}) = 0"
+    fields = ", ".join(f"{sql} AS {name}" for name, sql in (keys | values).items())
+    same = " AND ".join(f"{own} = {key}" for own, key in zip(left, keys, strict=True))
+    return f"\nLEFT JOIN (SELECT {fields} FROM {rows}) AS {alias} ON {same}"

@@ -1,0 +1,86 @@
+"""The period before a question's range, and the two answers side by side."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, time, timedelta
+
+import numpy as np
+import pyarrow as pa
+
+from trueup.errors import TrueupError
+from trueup.query.buckets import breakdowns_in, buckets_of, first_day, laid_out
+from trueup.query.question import Question, refuse_repeated
+from trueup.schema.periods import MONTHS, STEP_SECONDS, step_of
+
+_TICK = timedelta(microseconds=1)
+
+
+def previous_question(question: Question, compare: str) -> Question:
+    """The range, moved back by as many whole periods as it touches. It has no `top`, as the present one ranks."""
+    scope = question.scope
+    if str(compare).lower() != "previous":
+        raise TrueupError(f"{str(compare)[:80]!r} is not something to compare with. Write previous.")
+    if not scope.since:
+        raise TrueupError("There is no period before a range with no start. Set since.")
+    try:
+        since = scope.since.astimezone(scope.zone)
+        until = (scope.until or _open_end(since)).astimezone(scope.zone)
+        first, end = (each.astimezone(UTC) for each in _moved_back(since, until, _period(question, since, until)))
+    except (ValueError, OverflowError):
+        raise TrueupError("The period before this range would begin before the year 1. Set a later since.") from None
+    return replace(question, scope=replace(scope, since=first, until=min(end, scope.since)), top=None)
+
+
+def _open_end(since: datetime) -> datetime:
+    """The end of the present day, hour or minute, whichever `since` is the start of, so that a rollup can answer."""
+    now = max(datetime.now(since.tzinfo), since).replace(second=0, microsecond=0)
+    if since.time() == time():
+        return now.replace(hour=0, minute=0, fold=0) + timedelta(1)
+    if since.minute:
+        return now.astimezone(UTC) + timedelta(minutes=1)
+    return now.replace(minute=0).astimezone(UTC) + timedelta(hours=1)
+
+
+def _period(question: Question, since: datetime, until: datetime) -> str | None:
+    """What the range moves by. With None it moves by its own length."""
+    every, at_midnight = question.every, since.time() == until.time() == time()
+    if every in ("week", "year"):
+        return every
+    if question.scope.to_date == "year":
+        return "year"
+    if every in MONTHS:
+        return every
+    if question.scope.to_date or (question.scope.until and at_midnight and since.day == until.day == 1):
+        return "month"
+    return "day" if at_midnight else every
+
+
+def _moved_back(since: datetime, until: datetime, period: str | None) -> tuple[datetime, datetime]:
+    if not period or step_of(period) != "day":
+        length = until.astimezone(UTC) - since.astimezone(UTC)
+        length += -length % timedelta(seconds=STEP_SECONDS[period]) if period else timedelta()
+        return since.astimezone(UTC) - length, until.astimezone(UTC) - length
+    first, last = first_day(since.date(), period), first_day(max(until - _TICK, since).date(), period)
+    if period not in MONTHS:
+        length = last - first + timedelta(7 if period == "week" else 1)
+        return since - length, until - length
+    months = (last.year - first.year) * 12 + last.month - first.month + MONTHS[period]
+    return _months_before(since, months), _months_before(until, months)
+
+
+def _months_before(moment: datetime, months: int) -> datetime:
+    """A day that the earlier month lacks stands for that month's end."""
+    year, month = divmod(moment.year * 12 + moment.month - 1 - months, 12)
+    moved = moment.replace(year=year, month=month + 1, day=1) + timedelta(moment.day - 1)
+    return moved if moved.day == moment.day else datetime(moved.year, moved.month, 1, tzinfo=moment.tzinfo)
+
+
+def side_by_side(question: Question, found: pa.Table, previous: Question, before: pa.Table) -> pa.Table:
+    """The first bucket is beside the first one before, and so on. One that has no partner has NULL."""
+    breakdowns = breakdowns_in(question, found) if question.top else breakdowns_in(question, found, before)
+    buckets, earlier = (buckets_of(found, question), buckets_of(before, previous)) if question.every else ([], [])
+    now, then = laid_out(found, question, buckets, breakdowns), laid_out(before, previous, earlier, breakdowns)
+    places = np.arange(now.num_rows)
+    then = then.take(pa.array(places, mask=places >= then.num_rows))
+    added = {f"previous {name}": then[name] for name in then.column_names if name not in breakdowns.column_names}
+    refuse_repeated([*now.column_names, *added])
+    return pa.table([*now.columns, *added.values()], names=[*now.column_names, *added])

@@ -1,0 +1,119 @@
+"""Which rows of a table a read is about."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Literal
+
+from trueup.errors import TrueupError
+from trueup.query.filters import checked, filter_in, sentence
+from trueup.query.links import Linked, Tables, filter_sql, find_column
+from trueup.query.statement import Statement
+from trueup.schema.conditions import Condition, condition_of, moment, utc_text
+from trueup.schema.layout import Layout
+from trueup.schema.types import Column
+from trueup.workspace.filters import Filter
+from trueup.workspace.scalars import zone_named
+
+When = datetime | date | str | None
+
+TO_DATE = {"mtd": "month", "ytd": "year"}
+_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`since` is included and `until` is not."""
+
+    layout: Layout
+    tables: Tables
+    tenant: object
+    filters: tuple[Condition, ...]
+    linked: tuple[tuple[Linked, Condition], ...]
+    """The filters on columns of linked tables."""
+    since: datetime | None
+    until: datetime | None
+    zone: tzinfo
+    to_date: str | None
+    """The period whose start `since` was given as."""
+    warnings: tuple[str, ...]
+
+    @property
+    def time(self) -> Column | None:
+        return self.layout.column(self.layout.time) if self.layout.time else None
+
+    def bounds(self, column: Column) -> list[Condition]:
+        """The range as conditions on the table's time, or on a rollup's bucket."""
+        ends: list[tuple[Literal[">=", "<"], datetime | None]] = [(">=", self.since), ("<", self.until)]
+        return [Condition(column, sign, (_spelled(end, column),)) for sign, end in ends if end]
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [*self.filters, *(self.bounds(self.time) if self.time else ())]
+
+    def through_links(self, statement: Statement) -> list[str]:
+        return [filter_sql(statement, link, condition) for link, condition in self.linked]
+
+    def reaches_before(self, day: date) -> bool:
+        return day > date.min and not (self.since and self.since >= datetime.combine(day, time(), UTC))
+
+
+def _spelled(end: datetime, column: Column) -> str:
+    """A date stands for its midnight, so a bound within a day moves to the next one."""
+    return str(end.date() + timedelta(end.time() > time())) if column.kind == "date" else utc_text(end)
+
+
+def scope_of(
+    tables: Tables, table: str, tenant: object, where: Sequence[Filter | str], since: When, until: When, timezone: str
+) -> Scope:
+    layout = tables(table)
+    try:
+        zone = zone_named(timezone)
+    except ValueError as error:
+        raise sentence(error) from None
+    filters, linked, warnings = [], [], []
+    for given in [where] if isinstance(where, str) else where:
+        asked, warning = filter_in(given) if isinstance(given, str) else (given, None)
+        link, column = find_column(layout, asked.column, tables, tenant)
+        if link:
+            linked.append((link, condition_of(column, asked, zone)))
+        else:
+            filters.append(condition_of(column, asked, zone))
+        if warning and column.kind == "text":
+            warnings.append(warning)
+    if tenant is not None:
+        if not layout.tenant:
+            raise TrueupError(f"{layout.name} has no `tenant`, so it cannot be read for one.")
+        filters.insert(0, checked(layout, Filter(layout.tenant, "=", tenant)))
+    if (since or until) and not layout.time:
+        raise TrueupError(f"{layout.name} has no `time`, so it has no since or until. Filter a column instead.")
+    if layout.time and layout.column(layout.time).kind == "date":
+        zone = UTC  # a date is the same everywhere
+    first, last = _instant(since, zone), _instant(until, zone)
+    if first and last and first > last:
+        raise TrueupError("since is after until. Swap them.")
+    to_date = TO_DATE.get(str(since).strip().lower())
+    return Scope(layout, tables, tenant, tuple(filters), tuple(linked), first, last, zone, to_date, tuple(warnings))
+
+
+def _instant(given: When, zone: tzinfo) -> datetime | None:
+    if not given:
+        return None
+    text, now = str(given).strip(), datetime.now(zone).replace(second=0, microsecond=0)
+    try:
+        if period := TO_DATE.get(text.lower()):
+            return datetime(now.year, now.month if period == "month" else 1, 1, tzinfo=zone).astimezone(UTC)
+        if ago := re.fullmatch(r"(\d{1,6}) *([mhd])", text.lower()):
+            # From the start of a whole unit, so that the first bucket is whole and a rollup can answer.
+            start = now.replace(minute=0) if ago[2] != "m" else now
+            start = start.replace(hour=0) if ago[2] == "d" else start.astimezone(UTC)
+            return (start - timedelta(**{_UNITS[ago[2]]: int(ago[1])})).astimezone(UTC)
+        instant = moment(text, zone)
+        if not date(2, 1, 1) < instant.date() < date(9999, 1, 1):
+            raise ValueError(instant)
+    except (ValueError, OverflowError):
+        raise TrueupError(
+            f"{text[:80]!r} is not a time. Write 2026-01-31, 2026-01-31T09:30:00+01:00, 90d, 12h, 30m, mtd or ytd."
+        ) from None
+    return instant

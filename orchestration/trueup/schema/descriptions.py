@@ -1,0 +1,32 @@
+"""What a declaration adds to a table, in words. dbt's docs and Dagster show the same ones."""
+
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import RollupSql
+from trueup.schema.types import Column
+
+_MASKS = {"hash": "Masked: only a keyed hash of each value is stored.", "drop": "Masked: it is always NULL."}
+
+
+def about_column(column: Column) -> str:
+    computed = f"Computed in Postgres as {column.computed.sql.strip()}." if column.computed else ""
+    return " ".join(filter(None, [column.comment, computed, column.mask and _MASKS[column.mask]]))
+
+
+def about_table(layout: Layout) -> list[str]:
+    """Sentences about its `where`, its links and its named metrics."""
+    found = [f"Only rows where {layout.where.sql.strip()} are kept."] if layout.where else []
+    found += [f"The link {name} leads to {to.table} by {', '.join(to.by)}." for name, to in layout.links.items()]
+    return found + [f"The metric {name} is {text}." for name, text in layout.metrics.items()]
+
+
+def grain_of(rollup: RollupSql) -> str:
+    zone = rollup.declared.timezone
+    groups = [f"element of {name}" if name in rollup.arrays else name for name in rollup.groups]
+    return ", ".join([rollup.declared.grain + ("" if zone == "UTC" else f" in {zone}"), *groups])
+
+
+def about_metric(layout: Layout, rollup: RollupSql, name: str) -> str:
+    text = rollup.declared.metrics[name]
+    rounded = dict.fromkeys(each.operand.name for each in rollup.metrics[name] if rollup.sums.rounds(each))
+    how = " and ".join(f"{each} rounded to {rollup.declared.digits[each]} significant digits" for each in rounded)
+    return f"{layout.metrics.get(text, text)}, exact{f' for {how}' if how else ''}."
