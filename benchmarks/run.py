@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import aggregating
 import draining
 import following
 import joining
@@ -28,6 +29,7 @@ SECTIONS = {
     "beside": neighbours.beside_a_load,
     "scatter": scaling.scattered_updates,
     "read": reading.measure,
+    "metrics": aggregating.measure,
     "logs": searching.measure,
     "join": joining.measure,
 }

@@ -20,7 +20,9 @@ SECRET = "0123456789abcdef" * 3
 
 
 def test_the_routes_and_their_tokens(project, monkeypatch):
-    events.start(project)
+    project.pg("CREATE TABLE teams (id int PRIMARY KEY, name text); INSERT INTO teams VALUES (1, 'one'), (2, 'two')")
+    events.create(project)
+    project.start(events.declaration(links={"owner": {"table": "teams", "by": "team"}}) | {"teams": None})
     assert "TRUEUP_TOKEN_SECRET must be set" in project.run("serve", expect=2).err
     monkeypatch.setenv("TRUEUP_TOKEN_SECRET", SECRET)
     port = free_port()
@@ -55,6 +57,23 @@ def test_the_routes_and_their_tokens(project, monkeypatch):
     )
     assert call("/v1/get", values={"id": 4})[1]["rows"][0]["cost"] == 0.04
 
+    assert call("/v1/query", table="hourly", metrics=["events"]) == (200, {"rows": [{"events": 100}], "next": None})
+    compared = call("/v1/query", metrics=["max(id)"], since="ytd", compare="previous", approximate=True)[1]
+    assert list(compared["rows"][0]) == ["max(id)", "previous max(id)"]
+    assert "'sent'" in call("/v1/rows", where=["status='sent'"])[1]["warnings"][0]
+    assert call("/v1/query", metrics=["count"], by=["team"], top=float("nan"))[0] == 400
+    assert call("/v1/query", metrics=["count"], by=["owner.name"])[0] == 403
+    assert call("/v1/rows", where=["owner.name=one"])[0] == 403
+    both, other = (
+        project.run("token", "--tenant", "1", "--table", "teams", "--table", table).out.strip()
+        for table in ("events", "teams")
+    )
+    assert call("/v1/query", both, metrics=["count"], by=["owner.name"])[1]["rows"] == [
+        {"owner.name": "one", "count": 100}
+    ]
+    assert call("/v1/rows", both, table="teams")[0] == 400  # it has no tenant, so only a link reaches it
+    assert call("/v1/query", other, table="hourly")[0] == 403
+
     assert call("/v1/get", theirs, values={"id": 4}) == (200, {"rows": [], "next": None})
     assert call("/v1/rows", theirs, after=page["next"])[0] == 400
     assert call("/v1/rows", tenant=2)[0] == 422
@@ -73,7 +92,7 @@ def test_the_routes_and_their_tokens(project, monkeypatch):
         jwt.encode(claims, None, "none"),
     ]:
         assert call("/v1/rows", token, limit=1)[0] == 401
-    assert "Traceback" not in process.log.read_text()
+    assert "Traceback" not in process.log.read_text() and "sent" not in process.log.read_text()
 
 
 def test_a_busy_tenant_queues_behind_itself_only():

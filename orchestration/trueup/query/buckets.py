@@ -37,20 +37,22 @@ def _starts(first: datetime, end: datetime, every: str, zone: tzinfo) -> Iterato
     day = first_day(first.astimezone(zone).date(), every)
     while (midnight := datetime.combine(day, time(), zone)) < end:
         yield max(midnight.astimezone(UTC), midnight.replace(fold=1).astimezone(UTC))
-        if day.year == date.max.year:
-            return
         day = first_day(day + timedelta(31 * MONTHS[every] if every in MONTHS else 7 if every == "week" else 1), every)
 
 
 def buckets_of(found: pa.Table, question: Question) -> Buckets:
     """Those of the range, and any others that were found. Rows with no time come last."""
     assert question.every
-    scope, present = question.scope, set(found["bucket"].unique().to_pylist())
-    dated = sorted(present - {None})
-    first = scope.since or next(iter(dated), None)
-    end = scope.until or max([*dated[-1:], *([datetime.now(UTC)] if scope.since else [])], default=None)
-    starts = _starts(first.astimezone(UTC), end, question.every, scope.zone) if first and end else ()
-    return [*sorted({*islice(starts, MOST_ROWS + 1), *dated}), *([None] if None in present else [])]
+    scope = question.scope
+    try:
+        present = set(found["bucket"].unique().to_pylist())
+        dated = sorted(present - {None})
+        first = scope.since or next(iter(dated), None)
+        end = scope.until or max([*dated[-1:], *([datetime.now(UTC)] if scope.since else [])], default=None)
+        starts = _starts(first.astimezone(UTC), end, question.every, scope.zone) if first and end else ()
+        return [*sorted({*islice(starts, MOST_ROWS + 1), *dated}), *([None] if None in present else [])]
+    except OverflowError:
+        raise TrueupError("Some buckets are outside the years 1 to 9999. Set since and until.") from None
 
 
 def breakdowns_in(question: Question, *found: pa.Table) -> pa.Table:

@@ -21,7 +21,7 @@ class Sum:
     term: str
     """What one raw row adds, before its sign."""
     of: str | None = None
-    """The raw column that the term reads."""
+    """The raw column that the term reads, or with a condition, the SQL for its value."""
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ class Sums:
         """The sums for one of the `counted` operands."""
         operand, column = self.counted[n], self.counted[n].column
         value = self.value(operand)
-        of = repr(operand.meaning) if operand.conditions else operand.name
+        of = value if operand.conditions else operand.name
         sums = [Sum(f"_tu_count_{n}", "Int64", f"isNotNull({value})", of)]
         if not column or place_of(operand, self._summed) is None:
             return sums

@@ -63,9 +63,11 @@ class SummaryTable:
         )
 
     def rows_by_day(self) -> dict[Day, int]:
-        """How many rows a rollup's view has."""
+        """How many rows a rollup's view has, by the UTC day on which their bucket begins."""
+        first = "toDate32('0001-01-01')"  # in a zone, the bucket of -infinity begins before it
+        day = f"if(toDate32(bucket) < {first}, {first}, toDate32(bucket))"
         view = self._clickhouse.table(self.summary.name)
-        return dict(self._clickhouse.rows(f"SELECT toDate32(bucket) AS _tu_day, count() FROM {view} GROUP BY _tu_day"))
+        return dict(self._clickhouse.rows(f"SELECT {day} AS _tu_day, count() FROM {view} GROUP BY _tu_day"))
 
     def _doubtful(self, days: Days) -> Days:
         """A look-up table is as long as its raw table, so days are ruled out first without grouping rows."""

@@ -76,7 +76,7 @@ def _sql_value(text: str) -> str:
 
 
 def _sql_values(text: str) -> list[str]:
-    if text.startswith("(") and text.endswith(")"):
+    if re.fullmatch(rf"\((?:{QUOTED}|[^()])++\)", text):
         text = text[1:-1]
     values = []
     for item in _ITEM.finditer(text):
