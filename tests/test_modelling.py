@@ -34,8 +34,8 @@ def assert_views(project, model):
         assert_rows(project.ch(f"SELECT * FROM {name}"), expected, 2 + len(rollup["by"]), rollup)
 
 
-def ask(project, model, asked, tenant):
-    result = connect(project.root, tenant=tenant).query("usage", **asked)
+def ask(project, reader, model, asked, tenant):
+    result = (reader.for_tenant(tenant) if tenant else reader).query("usage", **asked)
     kind, name = result.route.replace(",", "").split()[:2]
     digits = model.rollups[name].get("digits") if "approximate" in result.route else None
     assert asked["approximate"] or not digits
@@ -54,7 +54,7 @@ def test_every_answer_is_what_postgres_gives(project, seed):
     project.start(model.tables)
     for table in ("usage_raw", "accounts_raw", *(f"_tu_rollup_{name}" for name in model.rollups)):
         project.ch(f"SYSTEM STOP MERGES {table}")
-    routes, questions = Counter(), []
+    reader, routes, questions = connect(project.root), Counter(), []
     for turn in range(2):
         for write in modelling.draw_writes(rng, turn):
             project.pg(write)
@@ -62,10 +62,10 @@ def test_every_answer_is_what_postgres_gives(project, seed):
         assert_views(project, model)
         for _ in range(60):
             asked, tenant = modelling.draw_question(rng, model), rng.choice([None, 1, 2])
-            routes[ask(project, model, asked, tenant)] += 1
+            routes[ask(project, reader, model, asked, tenant)] += 1
             questions.append(asked | {"table": "usage", "tenant": tenant})
             # No rollup has the key, so this sends the same question to the raw rows.
-            assert ask(project, model, asked | {"where": [*asked["where"], "id>0"]}, tenant).startswith("raw")
+            assert ask(project, reader, model, asked | {"where": [*asked["where"], "id>0"]}, tenant).startswith("raw")
         project.ch("SYSTEM START MERGES usage_raw")
     assert sum(routes[name] for name in model.rollups) >= 40 and len(routes) >= 8, routes
     project.run("verify")

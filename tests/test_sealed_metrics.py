@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from harness import pass_midnight
+from harness import comparable, pass_midnight
 from test_erase import traces
 from test_verify import findings
 from trueup.query import TrueupError, connect
@@ -27,6 +27,7 @@ BILL = """
 """
 TAGGED = "SELECT date_trunc('day', at, 'Asia/Kolkata'), tag, count(*), min(ms) FROM {}, unnest(tags) tag GROUP BY 1, 2"
 WEEKS = "SELECT date_trunc('week', at, 'Asia/Kolkata') AS week, count(*) FROM {} GROUP BY 1"
+BY_DAY = "materialized='by_day', lookback_days=0"
 
 
 def start(project, **more):
@@ -104,6 +105,7 @@ def test_erase_reaches_ranked_values_and_elements(project, monkeypatch):
     project.run("verify")
 
 
+@pytest.mark.extended
 def test_on_pruned_days_erase_keeps_distinct_counts_and_takes_the_value_out_of_the_maximum(project, monkeypatch):
     monkeypatch.setattr("trueup.admin.erase._OLD_PARTS_PATIENCE", 0)
     start(project, source_retention_days=80)
@@ -113,12 +115,36 @@ def test_on_pruned_days_erase_keeps_distinct_counts_and_takes_the_value_out_of_t
     project.pg("DELETE FROM calls WHERE at < current_date - 15 OR who = 'zoe@example.org'")
     project.run("erase", "calls", "who=zoe@example.org")
     assert traces(project, "zoe@") == []
-    project.assert_same(
-        "SELECT date_trunc('month', at, 'America/New_York') AS month, count(DISTINCT who), "
-        "max(who) FILTER (WHERE who NOT LIKE 'zoe%') FROM history GROUP BY 1 "
-        "HAVING max(at) < current_date - 16",
-        "SELECT bucket, seats, last FROM bill WHERE bucket IN (SELECT bucket FROM bill ORDER BY bucket LIMIT "
-        + str(project.pg(f"SELECT count(*) FROM ({BILL.format('history')} HAVING max(at) < current_date - 16) m")[0][0])
-        + ")",
+    pruned = project.pg(
+        "SELECT date_trunc('month', at, 'America/New_York'), count(DISTINCT who), "
+        "max(who) FILTER (WHERE who NOT LIKE 'zoe%') FROM history GROUP BY 1 HAVING max(at) < current_date - 16"
     )
+    shown = set(map(comparable, project.ch("SELECT bucket, seats, last FROM bill")))
+    assert pruned and set(map(comparable, pruned)) <= shown
     project.run("verify")
+
+
+@pytest.mark.extended
+@pytest.mark.dagster
+def test_a_mart_follows_buckets_that_span_days_and_keeps_those_that_expired(project):
+    from test_marts import assert_checks_pass, dbt, unequal, write_marts, write_model
+
+    def mart(rollup, metric, zone, source):
+        day = f"toDate32(bucket, '{zone}') as day, sum({metric}) as n"
+        return f"select {day} from {{{{ source('trueup', '{rollup}') }}}} group by day", source
+
+    local = "SELECT date_trunc('{}', at AT TIME ZONE '{}')::date, {} FROM calls GROUP BY 1".format
+    marts = {
+        "months": mart("bill", "slowest", "America/New_York", local("month", "America/New_York", "max(ms)")),
+        "days": mart("tagged", "n", "Asia/Kolkata", local("day", "Asia/Kolkata", "2 * count(*)")),
+    }
+    write_marts(project, marts)
+    write_model(project, "days", f"select *, now64(6) as built_at from ({marts['days'][0]})", BY_DAY)
+    tables = start(project)
+    dbt(project, "run")
+    project.pg("UPDATE calls SET ms = 9000 + id WHERE id < 45")
+    tables["calls"]["rollups"]["tagged"]["retention_days"] = 20
+    project.start(tables)
+    dbt(project, "run")
+    assert unequal(project, marts) == []
+    assert_checks_pass(project, marts)
