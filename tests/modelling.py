@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 ZONES = ["UTC", "Asia/Kolkata", "Asia/Kathmandu", "America/New_York", "America/Havana", "Australia/Lord_Howe"]
 # Clock changes in Lord Howe, New York and Havana, and the end of a year.
 CROWDED = ["2025-04-05T15:00Z", "2025-10-04T15:30Z", "2025-03-09T05:00Z", "2025-11-02T05:00Z", "2025-12-31T20:00Z"]
-EDGES = ["2025-03-01", "2025-03-09", "2025-04-06", "2025-10-05", "2025-11-01", "2025-11-03", "2026-01-01", "2026-01-04"]
-ODD_EDGES = ["2025-04-05T15:00Z", "2025-10-05T00:00Z", "2025-11-02T05:15Z", "2025-11-02T06:07:08Z"]
+EDGES = ["2025-03-01", "2025-03-09", "2025-04-07", "2025-10-05", "2025-11-01", "2025-11-03", "2026-01-01", "2026-01-04"]
+ODD_EDGES = ["2025-04-05T15:00Z", "2025-10-04T00:00Z", "2025-11-02T05:15Z", "2025-11-02T06:07:08Z"]
 PERIODS = ["minute", "15m", "hour", "day", "week", "month", "quarter", "year"]
 
 
@@ -99,9 +99,9 @@ def inserted(first, last):
 def create(project, rng, rows=900):
     project.pg(f"""
         CREATE TABLE accounts (id int PRIMARY KEY, team int NOT NULL, plan text, seats int NOT NULL);
-        CREATE TABLE usage (id bigint PRIMARY KEY, team int NOT NULL, account_id bigint, model text, status int NOT NULL,
-            failed bool, ms smallint, price numeric(5, 2), score float8, big bigint NOT NULL, fee money, due date,
-            tags text[], at timestamptz);
+        CREATE TABLE usage (id bigint PRIMARY KEY, team int NOT NULL, account_id bigint, model text,
+            status int NOT NULL, failed bool, ms smallint, price numeric(5, 2), score float8, big bigint NOT NULL,
+            fee money, due date, tags text[], at timestamptz);
         SELECT setseed({rng.random()});
         INSERT INTO accounts SELECT n, 1 + n % 2, (ARRAY['free', 'pro'])[n % 3], n % 4 FROM generate_series(1, 7) n;
         {inserted(1, rows)}; ANALYZE

@@ -78,9 +78,16 @@ def test_links_show_a_tenant_only_its_own_rows_and_never_guess(started):
     assert rows(own.query("usage", ["max(cost)"], by=["plan.name", "seat.paid"], where=["seat.name!=c"], top=1)) == (
         started.pg("""
             SELECT p.name, paid, max(cost) FROM usage u LEFT JOIN plans p ON p.id = plan_id
-            JOIN seats s ON (s.team, s.name) = (u.team, model) WHERE u.team = 1 GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 1
+            JOIN seats s ON (s.team, s.name) = (u.team, model) WHERE u.team = 1
+            GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT 1
         """)
     )
+    (started.root / "asked.yaml").write_text("""
+        - {table: usage, metrics: [count_distinct(model), p50(ms)], by: [account.name, plan.name], every: month, top: 2}
+        - {table: daily, tenant: 1, by: [account.name], every: week, top: 1, where: [account.parent_id is null]}
+        - {table: failing, every: quarter, since: 2025-04-01, until: 2025-07-01, compare: previous}
+    """)
+    started.run("mirror", "asked.yaml", "--repeat", "1")
     with pytest.raises(TrueupError, match="their own columns"):
         own.get("usage", {"id": 2, "account.name": "ours"})
 
@@ -95,9 +102,10 @@ def test_links_show_a_tenant_only_its_own_rows_and_never_guess(started):
     started.declare(tables)
     assert "cannot use the link recent" in started.run("plan").out
     started.run("migrate")
-    assert "later is not loaded yet" in started.run(*"query usage --metric count --by later.name".split(), expect=2).err
+    by = ["query", "usage", "--metric", "count", "--by"]
+    assert "later is not loaded yet" in started.run(*by, "later.name", expect=2).err
     started.sync()
-    assert "would show as NULL" in started.run(*"query usage --metric count --by recent.ms".split(), expect=2).err
+    assert "would show as NULL" in started.run(*by, "recent.ms", expect=2).err
 
 
 def test_names_filters_comparisons_and_odd_values(started):
@@ -265,6 +273,22 @@ def test_rounding_at_the_ends_of_each_type(project):
     assert [f"{row[3]:.5g}" for row in found] == ["inf", "0", "1200", "nan", "1e-30", "-0.063"]
     (project.root / "asked.yaml").write_text("[{table: r, by: [id], every: week, approximate: true}]")
     project.run("mirror", "asked.yaml", "--repeat", "1")
+
+
+def test_times_at_the_ends_of_the_calendar_in_a_zone(project, all_years):
+    ends = "('-infinity'), ('infinity')" if all_years else "('1900-01-02'), ('2299-12-29')"
+    project.pg(f"CREATE TABLE t (at timestamptz PRIMARY KEY); INSERT INTO t VALUES {ends}, ('1969-12-31 23:59:59.5')")
+    rollups = {
+        grain: {"grain": grain, "timezone": zone, "metrics": {"n": "count", "last": "max(at)"}}
+        for grain, zone in (("hour", "Asia/Kolkata"), ("month", "America/Havana"))
+    }
+    project.start({"t": {"time": "at", "rollups": rollups}})
+    project.run("verify")
+    assert project.ch("SELECT sum(n) FROM hour") == project.ch("SELECT sum(n) FROM month") == [(3,)]
+    found = connect(project.root).query("month", ["n"], every="month", since="1969-12-01", until="1970-02-01")
+    assert found.arrow["n"].to_pylist() == [1, 0]
+    said = project.run("query", "hour", "--every", "hour", expect=2).err
+    assert "Set since and until" in said or "Narrow the range" in said
 
 
 @pytest.mark.dagster

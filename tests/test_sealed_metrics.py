@@ -35,7 +35,8 @@ def start(project, **more):
     project.pg("""
         CREATE TABLE calls (id int PRIMARY KEY, who text NOT NULL, ms int, tags text[], at timestamptz NOT NULL);
         INSERT INTO calls SELECT n, CASE n % 9 WHEN 0 THEN 'zoe@example.org' ELSE 'user' || n % 9 END, n * 37 % 101,
-            ARRAY['all', CASE n % 9 WHEN 0 THEN 'private' ELSE 'tag' || n % 2 END], current_date - n * interval '5 hours'
+            ARRAY['all', CASE n % 9 WHEN 0 THEN 'private' ELSE 'tag' || n % 2 END],
+            current_date - n * interval '5 hours'
         FROM generate_series(1, 336) n
     """)
     tables = yaml.safe_load(TABLE)

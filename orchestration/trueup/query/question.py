@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from trueup.errors import TrueupError
 from trueup.query.filters import column_named, sentence
 from trueup.query.links import Linked, find_column
-from trueup.query.scope import Scope
+from trueup.query.scope import Scope, money_warning
 from trueup.query.statement import MOST_ROWS
 from trueup.schema.layout import Layout
 from trueup.schema.measures import Measure, is_money, measures_of
@@ -71,10 +71,7 @@ class Question:
     @property
     def warnings(self) -> tuple[str, ...]:
         ranked = [each.operand.column for each in self.measures if each.ranks and each.operand.column]
-        return self.scope.warnings + tuple(
-            f"{name!r} is money, which min and max compare as text. Use a computed column, such as {name}::numeric."
-            for name in dict.fromkeys(column.name for column in ranked if is_money(column))
-        )
+        return tuple(dict.fromkeys([*self.scope.warnings, *map(money_warning, filter(is_money, ranked))]))
 
 
 def question_of(

@@ -12,6 +12,7 @@ from trueup.query.links import Linked, Tables, filter_sql, find_column
 from trueup.query.statement import Statement
 from trueup.schema.conditions import Condition, condition_of, moment, utc_text
 from trueup.schema.layout import Layout
+from trueup.schema.measures import is_money
 from trueup.schema.types import Column
 from trueup.workspace.filters import Filter
 from trueup.workspace.scalars import zone_named
@@ -64,6 +65,11 @@ def _spelled(end: datetime, column: Column) -> str:
     return str(end.date() + timedelta(end.time() > time())) if column.kind == "date" else utc_text(end)
 
 
+def money_warning(column: Column) -> str:
+    name = column.name
+    return f"{name!r} is money, which filters, min and max compare as text. Use a computed column: {name}::numeric."
+
+
 def scope_of(
     tables: Tables, table: str, tenant: object, where: Sequence[Filter | str], since: When, until: When, timezone: str
 ) -> Scope:
@@ -82,6 +88,8 @@ def scope_of(
             filters.append(condition_of(column, asked, zone))
         if warning and column.kind == "text":
             warnings.append(warning)
+        if is_money(column) and not asked.operator.endswith("null"):
+            warnings.append(money_warning(column))
     if tenant is not None:
         if not layout.tenant:
             raise TrueupError(f"{layout.name} has no `tenant`, so it cannot be read for one.")

@@ -42,7 +42,7 @@ def parse_metric(text: str, named: Mapping[str, str] | None = None, depth: int =
         raise ValueError(f"{text[:80]!r} is defined by itself, or through more than {_DEEPEST} names. Write it out")
     if text.strip() in named:
         return parse_metric(named[text.strip()], named, depth + 1)
-    match = _METRIC.fullmatch(text.replace("\n", " ")) if len(text) <= _LONGEST else None
+    match = _METRIC.fullmatch(text) if len(text) <= _LONGEST else None
     if not match:
         limit = f" in at most {_LONGEST} characters" if len(text) > _LONGEST else ""
         raise ValueError(f"{text[:80]!r} is not a metric. Write {_FORMS}{limit}")
@@ -51,7 +51,7 @@ def parse_metric(text: str, named: Mapping[str, str] | None = None, depth: int =
         if word in named and not arguments:
             parts += parse_metric(word, named, depth)
         elif word:
-            parts.append(_aggregate(word, (column or "").strip(), condition, list(named)))
+            parts.append(_aggregate(word, " ".join((column or "").splitlines()).strip(), condition, list(named)))
     if len(parts) > 2:
         raise ValueError(f"{text[:80]!r} divides a ratio again. A metric has at most one division")
     return tuple(parts)
