@@ -57,6 +57,14 @@ def parse_metric(text: str, named: Mapping[str, str] | None = None, depth: int =
     return tuple(parts)
 
 
+def well_formed(text: str) -> str:
+    """Any word without parentheses may name another metric, which `plan` checks. Raises ValueError."""
+    if "(" in text:
+        words = re.findall(r"(?<![\w.])[\w.]++(?=\s*+/)|(?<=/)\s*+[\w.]++\s*+$", text[:_LONGEST])
+        parse_metric(text, {word.strip(): "count(*)" for word in words})
+    return text
+
+
 def _aggregate(word: str, column: str, condition: str | None, names: list[str]) -> Aggregate:
     function, where = word.lower(), read_conditions(condition) if condition else ()
     if function == "count" and column.lower().startswith("distinct "):

@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from croniter import croniter
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from trueup.workspace.metrics import well_formed
+
 RESERVED_PREFIX = "_tu_"
 # Ours, and the virtual columns that ClickHouse stores. A real column may hide its other virtual ones, such as `_part`.
 _RESERVED = frozenset({"_sign", "_version", "_block_number", "_block_offset", "_row_exists"})
@@ -77,5 +79,4 @@ Duration = Annotated[timedelta, BeforeValidator(duration)]
 Size = Annotated[int, BeforeValidator(_size)]
 Cron = Annotated[str, AfterValidator(_cron)]
 Zone = Annotated[str, AfterValidator(lambda name: str(zone_named(name)))]
-Metric = str
-"""It may use the names of other metrics, so `plan` checks it with the whole table."""
+Metric = Annotated[str, AfterValidator(well_formed)]
