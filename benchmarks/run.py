@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import aggregating
+import computing
 import draining
 import following
 import joining
@@ -14,6 +15,7 @@ import neighbours
 import reading
 import scaling
 import searching
+import versioning
 from rig import Rig
 from trueup.admin.services import down
 from trueup.local.postgres import LocalPostgres
@@ -30,6 +32,8 @@ SECTIONS = {
     "scatter": scaling.scattered_updates,
     "read": reading.measure,
     "metrics": aggregating.measure,
+    "computed": computing.measure,
+    "history": versioning.measure,
     "logs": searching.measure,
     "join": joining.measure,
 }

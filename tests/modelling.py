@@ -3,7 +3,7 @@
 Nothing here uses Trueup's code. `Model.rows` is the SQL for the table's stored rows.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 ZONES = ["UTC", "Asia/Kolkata", "Asia/Kathmandu", "America/New_York", "America/Havana", "Australia/Lord_Howe"]
 # Clock changes in Lord Howe, New York and Havana, and the end of a year.
@@ -89,6 +89,14 @@ VALUES = {
     + one_of(*(f"timestamptz '{each}'" for each in CROWDED))
     + f" + (random() - 0.5) * {one_of('3', '3', '60', '900')} * interval '1 hour' END",
 }
+VALUES["deleted"] = one_of("true", "false", "false", "false", "NULL")
+VALUES["properties"] = f"jsonb_build_object('model', {VALUES['model']}, 'ms', {VALUES['ms']})"
+COMPUTED = {
+    "model": "properties->>'model'",
+    "ms": "(properties->>'ms')::smallint",
+    "failed": "status >= 500 OR failed",
+    "at": "at + interval '30 minutes'",
+}
 
 
 def inserted(first, last):
@@ -101,18 +109,20 @@ def create(project, rng, rows=900):
         CREATE TABLE accounts (id int PRIMARY KEY, team int NOT NULL, plan text, seats int NOT NULL);
         CREATE TABLE usage (id bigint PRIMARY KEY, team int NOT NULL, account_id bigint, model text,
             status int NOT NULL, failed bool, ms smallint, price numeric(5, 2), score float8, big bigint NOT NULL,
-            fee money, due date, tags text[], at timestamptz);
+            fee money, due date, tags text[], at timestamptz, deleted bool, properties jsonb);
         SELECT setseed({rng.random()});
         INSERT INTO accounts SELECT n, 1 + n % 2, (ARRAY['free', 'pro'])[n % 3], n % 4 FROM generate_series(1, 7) n;
         {inserted(1, rows)}; ANALYZE
     """)
 
 
-def draw_writes(rng, turn):
+def draw_writes(rng, model, turn):
     changed = ", ".join(f"{name} = {VALUES[name]}" for name in rng.sample(list(VALUES), 4))
     return [
         f"UPDATE usage SET {changed} WHERE id % 5 = {rng.randrange(5)}",
-        "DELETE FROM usage WHERE (team, ms) IN (SELECT team, max(ms) FROM usage GROUP BY team, at::date)",
+        f"DELETE FROM usage WHERE id IN (SELECT id FROM {model.rows} WHERE (team, ms) IN "
+        f"(SELECT team, max(ms) FROM {model.rows} GROUP BY team, at::date))",
+        "UPDATE usage SET deleted = deleted IS NOT TRUE WHERE id % 7 = 0",  # they leave, and the next turn come back
         f"DELETE FROM usage WHERE id % 17 = {rng.randrange(17)} OR score = 'NaN' AND id % 2 = {turn % 2}",
         f"UPDATE accounts SET plan = CASE plan WHEN 'pro' THEN 'free' ELSE 'pro' END WHERE id % 3 = {turn % 3}",
         f"DELETE FROM accounts WHERE id = {rng.randint(1, 14)}",
@@ -123,8 +133,8 @@ def draw_writes(rng, turn):
 @dataclass
 class Model:
     tables: dict
-    rows: str = "usage"
-    rollups: dict = field(default_factory=dict)
+    rows: str
+    rollups: dict
 
 
 def draw_model(rng):
@@ -145,7 +155,11 @@ def draw_model(rng):
             rollup["digits"] = {name: rng.randint(1, 3) for name in ranked}
     usage = {"time": "at", "tenant": "team", "metrics": NAMED, "rollups": rollups}
     usage["links"] = {"account": {"table": "accounts", "by": "account_id"}}
-    return Model({"usage": usage, "accounts": {"tenant": "team"}}, rollups=rollups)
+    computed = dict(rng.sample(list(COMPUTED.items()), rng.randint(1, len(COMPUTED))))
+    usage |= {"where": rng.choice(["deleted IS NOT TRUE", "NOT deleted"]), "computed": computed}
+    fields = ", ".join(f"{computed.get(name, name)} AS {name}" for name in ("id", *VALUES))
+    rows = f"(SELECT {fields} FROM usage WHERE {usage['where']}) AS usage"
+    return Model({"usage": usage, "accounts": {"tenant": "team"}}, rows, rollups)
 
 
 def draw_question(rng, model):

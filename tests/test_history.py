@@ -1,12 +1,17 @@
 """A table's history equals an audit table that a trigger fills in Postgres."""
 
 import random
+import time
+from collections import Counter
+from datetime import timedelta
 from itertools import groupby, pairwise
 
 import pytest
 
 import debezium
 from harness import comparable, sampled
+from trueup.pipeline.changes import Commits
+from trueup.query import TrueupError, connect
 
 SUBSCRIPTIONS = """
 CREATE TABLE subs (
@@ -34,6 +39,7 @@ INSERT INTO audit (id, present, account, status, mrr, terms, tags)
 SELECT id, true, account, status, mrr, terms, tags FROM subs
 """
 COLUMNS = "account, status, mrr, terms, tags"
+STATE = "SELECT account, status, count(*), sum(mrr), max(terms) FROM subs WHERE NOT deleted GROUP BY 1, 2"
 TABLE = {"tenant": "account", "where": "NOT deleted", "history": ["status", "mrr", "terms", "tags"]}
 
 
@@ -99,9 +105,7 @@ def test_history_equals_the_audit_under_kills(timed, seed, monkeypatch):
     for failpoint in ("history_written", "after_insert", "batch_applied", "history_written", None):
         for _ in range(12):
             project.pg("; ".join(statement(rng) for _ in range(rng.choice([1, 1, 5]))))
-            snapshots[project.pg("SELECT now()")[0][0]] = project.pg(
-                f"SELECT id, {COLUMNS} FROM subs WHERE NOT deleted"
-            )
+            snapshots[project.pg("SELECT now()")[0][0]] = project.pg(STATE)
         project.pg(
             "INSERT INTO subs VALUES (99, 1, 'trial', 1, '', '{}') ON CONFLICT (id) DO UPDATE SET mrr = subs.mrr + 1"
         )
@@ -114,11 +118,10 @@ def test_history_equals_the_audit_under_kills(timed, seed, monkeypatch):
     began = comparable(project.pg("SELECT pg_xact_commit_timestamp(xmin) FROM audit WHERE step = 1")[0][0])
     assert [(*each[:-3], each[-3] if each[-1] else began, each[-2]) for each in versions] == audited(project)
     assert {each[-3] for each in versions if not each[-1]} == {comparable(loaded)} and len(versions) > 60
-    for moment, rows in rng.sample(sorted(snapshots.items()), 12):
-        at = comparable(moment)
-        assert sorted(each[:-3] for each in versions if each[-3] <= at and (not each[-2] or at < each[-2])) == sorted(
-            map(comparable, rows)
-        )
+    reader = connect(project.root)
+    for moment, rows in rng.sample(sorted(snapshots.items()), 15):
+        found = reader.query("subs", ["count", "sum(mrr)", "max(terms)"], by=["account", "status"], as_of=moment)
+        assert Counter(tuple(row.values()) for row in found.to_dicts()) == Counter(rows)
     project.run("verify", "--strict")
 
 
@@ -143,8 +146,6 @@ def test_a_truncate_ends_every_version_once_and_a_gap_gives_inexact_ones(timed):
 
 
 def test_a_clock_that_is_set_back_loses_no_version(project, monkeypatch):
-    from trueup.pipeline.changes import Commits
-
     project.pg(SUBSCRIPTIONS)
     project.start({"subs": TABLE})
     project.pg("UPDATE subs SET status = 'a' WHERE id = 1")
@@ -226,6 +227,66 @@ def test_migrations_keep_the_history_or_say_what_they_destroy(project):
     ):
         project.declare({"subs": table})
         assert cause in project.run("plan", expect=2).err
+
+
+def test_as_of_end_gives_each_buckets_last_state_and_refuses_what_is_not_known(project, monkeypatch):
+    project.pg(SUBSCRIPTIONS)
+    # Postgres's clock cannot be set, so the times of the load and of each commit are moved back as they arrive.
+    [(now,)], totals, ago = project.pg("SELECT now()"), [], [50 * 3600 * 10**6]
+    monkeypatch.setattr("trueup.postgres.transactions.now", lambda _: time.time_ns() // 1000 - ago[0])
+    monkeypatch.setattr("trueup.sources.postgres.pgoutput.Commits", lambda at, lsns: Commits(at - ago[0], lsns))
+    project.start({"subs": TABLE})
+    for days in (2, 1, 0):
+        ago[0] = days * 86_400 * 10**6
+        project.pg("UPDATE subs SET mrr = mrr * 2; DELETE FROM subs WHERE id = (SELECT min(id) FROM subs)")
+        project.sync()
+        [(total,)] = project.pg("SELECT sum(mrr) FROM subs WHERE account = 1")
+        totals.append(((now - timedelta(days)).date(), total))
+    reader = connect(project.root, tenant=1)
+    found = reader.query("subs", ["sum(mrr)"], every="day", since="2d", until="2999-01-01", as_of="end").to_dicts()
+    assert [(row["bucket"].date(), row["sum(mrr)"]) for row in found] == totals
+    assert project.run("query", "subs", "--metric", "count", "--every", "year", "--as-of", "END").out.split()[-1] == "9"
+    for options, cause in (
+        ({"as_of": "9d"}, "The history of these columns begins at"),
+        ({"as_of": "end", "every": "day", "since": "9d"}, "nothing is known of"),
+        ({"as_of": "end"}, "Add a period"),
+        ({"as_of": "1h", "every": "day"}, "One moment has no range"),
+        ({"as_of": "2999-01-01"}, "a time that has passed"),
+        ({"as_of": "1h", "by": ["note"]}, "subs_history has no column 'note'"),
+    ):
+        with pytest.raises(TrueupError, match=cause):
+            reader.query("subs", ["count"], **options)
+
+
+def test_erase_takes_every_version_of_a_row_that_is_gone_and_the_value_from_one_that_stays(project, monkeypatch):
+    monkeypatch.setattr("trueup.admin.erase._OLD_PARTS_PATIENCE", 0)
+    project.pg(SUBSCRIPTIONS)
+    project.start({"subs": TABLE})
+    for change in ("status = 'private' WHERE id < 3", "status = 'other' WHERE id < 3"):
+        project.pg(f"UPDATE subs SET {change}")
+    project.pg("DELETE FROM subs WHERE id = 1")
+    project.sync()
+    kept = [each for each in recorded(project) if each[0] != 1 and each[2] != b"private"]
+    project.ch("OPTIMIZE TABLE subs_raw FINAL")
+    assert "subs_history: 5 stored rows removed" in project.run("erase", "subs", "status=private").out
+    assert recorded(project) == kept and "private" not in str(project.ch("SELECT * FROM _tu_history_subs"))
+    assert "The history does not keep note" in project.run("erase", "subs", "note=x").out
+    project.run("verify", "--strict")
+
+
+def test_a_backup_holds_the_history_and_a_lost_one_is_not_made_again_in_silence(project, tmp_path):
+    project.pg(SUBSCRIPTIONS)
+    project.start({"subs": TABLE})
+    project.pg("UPDATE subs SET status = 'active'")
+    project.sync()
+    versions, place = recorded(project), project.run("backup", tmp_path / "backup").out.strip()
+    project.ch("DROP VIEW subs_history")
+    project.run("verify", "--repair")
+    project.run("sql", f"DROP TABLE {project.database}{'_local' if project.cluster else ''}._tu_history_subs SYNC")
+    assert "run `trueup restore` with a backup" in project.run("verify", "--repair", expect=1).out
+    project.run("restore", place, "--replace")
+    assert recorded(project) == versions
+    project.run("verify", "--strict")
 
 
 def test_debezium_gives_history_and_a_redelivery_adds_none(project):

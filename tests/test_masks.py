@@ -111,6 +111,9 @@ def test_hashes_join_across_tables_and_erase_takes_the_plain_value(project):
     project.assert_same(joined, joined)
 
     email = "user2@private.example"
+    assert "needs a value's hash" in project.run("get", "visits", f"email={email}", expect=2).err
+    assert len(project.run("get", "visits", f"email={hashed(email)}", "--format", "csv").out.splitlines()) == 14
+    assert "visits: as by_person" in project.run("mirror", "--repeat", "1").out
     assert "The source still has" in project.run("erase", "visits", f"email={email}", expect=2).err
     project.pg(f"DELETE FROM visits WHERE email = '{email}'")
     project.run("erase", "visits", f"email={email}")

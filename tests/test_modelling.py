@@ -56,7 +56,7 @@ def test_every_answer_is_what_postgres_gives(project, seed):
         project.ch(f"SYSTEM STOP MERGES {table}")
     reader, routes, questions = connect(project.root), Counter(), []
     for turn in range(2):
-        for write in modelling.draw_writes(rng, turn):
+        for write in modelling.draw_writes(rng, model, turn):
             project.pg(write)
         project.sync()
         assert_views(project, model)

@@ -9,7 +9,8 @@ import yaml
 
 from trueup.admin.dbt import macro_files
 from trueup.quoting import ch_name
-from trueup.schema.descriptions import about_column, about_metric, about_table, grain_of
+from trueup.schema.descriptions import about_column, about_history, about_metric, about_table, grain_of, history_columns
+from trueup.schema.history import history_of
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql
 from trueup.schema.slugs import slug
@@ -113,6 +114,9 @@ def _source_tables(layout: Layout) -> list[dict[str, Any]]:
         ]
         about = _literal(f"A rollup of {layout.name}{only}. Grain: one row for each {grain_of(sql)}.")
         tables.append(_source_table(name, about, columns, "bucket"))
+    if layout.history:
+        columns = list(map(_column, history_columns(layout)))
+        tables.append(_source_table(history_of(layout).name, _literal(about_history(layout)), columns, None))
     return tables
 
 

@@ -13,6 +13,7 @@ from trueup.errors import TrueupError
 from trueup.pipeline.masks import hash_of
 from trueup.progress import counted
 from trueup.quoting import ch_name, ch_text
+from trueup.schema.journals import journals
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import summaries
 from trueup.schema.types import Column
@@ -84,6 +85,11 @@ def erase(connections: Connections, layout: Layout, name: str, text: str) -> Rec
         stream = table_stream(table.source.workspace, layout)
         receipt.removed.update(erase_archived(stream, [name, *column.formerly], text_of(value.rows, name)[0].as_py()))
     receipt.notes = [f"Totals changed, and were sealed again, on: {days}" if days else "No sealed total changed"]
+    if layout.history and name not in (*layout.key, *layout.versioned):
+        receipt.notes.append(
+            f"The history does not keep {name}, so only the rows that {layout.raw} still showed were found there. "
+            f"To be sure, erase by {' or '.join(filter(None, [layout.tenant, *layout.key[:1]]))} too"
+        )
     receipt.notes += [*_elsewhere(clickhouse, layout, erased), *_old_parts(clickhouse, layout)]
     receipt.notes.append("Not reached: backups, and whatever Kafka or Airbyte still holds")
     return receipt
@@ -170,7 +176,16 @@ def _elsewhere(clickhouse: ClickHouse, layout: Layout, erased: Erased) -> list[s
 def _old_parts(clickhouse: ClickHouse, layout: Layout) -> list[str]:
     """ClickHouse unlinks the parts that it has replaced at its first clean-up after `old_parts_lifetime`."""
     tables = ", ".join(
-        map(ch_text, [layout.raw, "_tu_rejected", "_tu_departed", *(s.table for s in summaries(layout))])
+        map(
+            ch_text,
+            [
+                layout.raw,
+                "_tu_rejected",
+                "_tu_departed",
+                *(s.table for s in summaries(layout)),
+                *(j.table for j in journals(layout)),
+            ],
+        )
     )
     now, databases = clickhouse.value("SELECT toUnixTimestamp(now())"), ", ".join(map(ch_text, clickhouse.databases))
     replaced = (

@@ -66,6 +66,9 @@ def query(
     ] = None,
     compare: Annotated[Any, typer.Option(parser=str, metavar="previous", help="Add the period before.")] = None,
     approximate: Annotated[bool, typer.Option("--approximate", help="Let a rollup with `digits` answer.")] = False,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From the history: at a time, or at each bucket's `end`.")
+    ] = None,
     output: Output = Format.table,
     explain: Explain = False,
 ) -> None:
@@ -74,7 +77,7 @@ def query(
 
     result = connect(tenant=tenant).query(
         table, metric or (), every=every, by=by or (), where=where or (), since=since, until=until, timezone=timezone,
-        top=top, compare=compare, approximate=approximate,
+        top=top, compare=compare, approximate=approximate, as_of=as_of,
     )  # fmt: skip
     _show(result, output, explain, charted=result.arrow.column_names[bool(every) + len(by or ())])
 

@@ -22,12 +22,12 @@ from trueup.verify.table import verify
 
 _AGREEMENT = {
     "source_agreement": "Every column of every row equals the source's.",
-    "rollup_agreement": "Every rollup and look-up table equals the raw rows, and every view is as planned.",
+    "rollup_agreement": "Every rollup, look-up table and history equals the raw rows, and every view is as planned.",
     "ttl_agreement": "Each day is whole, or expired and equal to its seal, and the live TTL is the declared one.",
 }
 _FINDINGS = {
     "source_agreement": ["source"],
-    "rollup_agreement": ["rollup", "definition"],
+    "rollup_agreement": ["rollup", "definition", "history"],
     "ttl_agreement": ["retention", "stale"],
 }
 

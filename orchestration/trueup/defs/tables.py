@@ -12,12 +12,14 @@ from trueup.defs import lineage, metadata
 from trueup.defs.graph import GROUP, MIGRATIONS, Graph, clickhouse_key, source_key
 from trueup.defs.outcomes import finding_rows
 from trueup.errors import TrueupError
-from trueup.schema.descriptions import about_metric, about_table, grain_of
+from trueup.schema.descriptions import about_history, about_metric, about_table, grain_of, history_columns
+from trueup.schema.history import history_of
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql, summaries
 from trueup.schema.slugs import slug
 from trueup.schema.summaries import Summary, key_lookup
 from trueup.sources.registry import lineage_of
+from trueup.store.history import HistoryTable
 from trueup.store.summaries import SummaryTable
 from trueup.sync.connections import Connections
 from trueup.sync.migrate import migrate
@@ -80,6 +82,10 @@ def _specs(graph: Graph, layout: Layout) -> list[dg.AssetSpec]:
         dg.AssetSpec(clickhouse_key(each.name), deps=[raw.key], **_about(layout, each), **shared)
         for each in shown_summaries(layout)
     ]
+    if layout.history:
+        columns = metadata.column_schema(history_columns(layout))
+        key = clickhouse_key(history_of(layout).name)
+        derived.append(dg.AssetSpec(key, deps=[raw.key], description=about_history(layout), metadata=columns, **shared))
     return [raw, *derived]
 
 
@@ -104,6 +110,8 @@ def rows_by_day(table: Table) -> dict[dg.AssetKey, dict[Day, int]]:
     for summary in shown_summaries(layout):
         found = SummaryTable(raw, summary).rows_by_day() if summary.is_rollup else counts[clickhouse_key(layout.name)]
         counts[clickhouse_key(summary.name)] = found
+    if layout.history:
+        counts[clickhouse_key(history_of(layout).name)] = HistoryTable(table.ledger, raw).versions_by_day()
     return counts
 
 

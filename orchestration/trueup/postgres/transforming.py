@@ -19,6 +19,7 @@ from trueup.quoting import pg_name
 from trueup.schema.layout import Layout
 from trueup.schema.matching import index_of
 from trueup.schema.relation import Relation
+from trueup.schema.types import Column
 from trueup.schema.values import convert
 
 
@@ -31,11 +32,14 @@ class TransformingReader(TableReader):
     def stored_rows(self, rows: str, only: str = "true") -> str:
         """A query for what is stored of the source's `rows`, but with the plain values of hashed columns."""
         layout = self.layout
-        fields = ", ".join(
-            f"{'NULL::text' if each.mask == 'drop' else layout.in_postgres(each.name)} AS {pg_name(each.name)}"
-            for each in layout.columns
-        )
+        fields = ", ".join(f"{self._value(each)} AS {pg_name(each.name)}" for each in layout.columns)
         return f"(SELECT {fields} FROM ({rows}) AS _tu_row WHERE {condition_of(layout, only)})"
+
+    def _value(self, column: Column) -> str:
+        if column.mask == "drop" or (column.droppable and not self.relation.attribute(column.name)):
+            return "NULL::text" if column.kind == "text" and not column.array else f"NULL::{column.source_type}"
+        value = self.layout.in_postgres(column.name)
+        return f"CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END" if column.mask else value
 
     def read_in_bulk(self, part: str, days: Days, connection: Connection | None = None) -> Iterator[pa.Table]:
         only = on_computed_days(self.layout, days)

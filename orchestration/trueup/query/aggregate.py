@@ -109,7 +109,7 @@ def _read(statement: Statement, question: Question, route: Route, sums: Sums, co
     else:
         elements = {array: f"_tu_element_{n}" for n, array in enumerate(arrays)}
         joins = [*(f"{distinct_elements(array)} AS {name}" for array, name in elements.items()), sums.array_join()]
-        rows, time = table(scope.layout.raw) + (" FINAL" if route.final else ""), scope.time
+        rows, time = route.rows or table(scope.layout.raw) + (" FINAL" if route.final else ""), scope.time
         rows += "".join(f" ARRAY JOIN {each}" for each in joins if each)
         added = {each.name: "_sign" if each.name == ROWS else f"{each.term} * _sign" for each in sums.terms()}
         values, only = sums.value_expressions(), ["_sign = 1"] if route.final else []

@@ -22,7 +22,7 @@ def first_day(day: date, period: str) -> date:
     return day - timedelta(day.weekday() if period == "week" else 0)
 
 
-def _starts(first: datetime, end: datetime, every: str, zone: tzinfo) -> Iterator[datetime]:
+def starts(first: datetime, end: datetime, every: str, zone: tzinfo) -> Iterator[datetime]:
     """As Postgres's date_trunc labels them. A clock change adds or drops a bucket."""
     if step_of(every) != "day":
         step, last = STEP_SECONDS[every], None
@@ -49,8 +49,8 @@ def buckets_of(found: pa.Table, question: Question) -> Buckets:
         dated = sorted(present - {None})
         first = scope.since or next(iter(dated), None)
         end = scope.until or max([*dated[-1:], *([datetime.now(UTC)] if scope.since else [])], default=None)
-        starts = _starts(first.astimezone(UTC), end, question.every, scope.zone) if first and end else ()
-        return [*sorted({*islice(starts, MOST_ROWS + 1), *dated}), *([None] if None in present else [])]
+        edges = starts(first.astimezone(UTC), end, question.every, scope.zone) if first and end else ()
+        return [*sorted({*islice(edges, MOST_ROWS + 1), *dated}), *([None] if None in present else [])]
     except OverflowError:
         raise TrueupError("Some buckets are outside the years 1 to 9999. Set since and until.") from None
 
@@ -68,8 +68,8 @@ def laid_out(found: pa.Table, question: Question, buckets: Buckets, breakdowns: 
         raise TrueupError(f"That is more than {MOST_ROWS:,} rows. Narrow the range, use longer buckets, or set top.")
     grid = {name: breakdowns[name].take(np.tile(np.arange(across), down)) for name in breakdowns.column_names}
     if question.every:
-        starts = pa.array(buckets, found.schema.field("bucket").type)
-        grid = {"bucket": starts.take(np.repeat(np.arange(down), across))} | grid
+        edges = pa.array(buckets, found.schema.field("bucket").type)
+        grid = {"bucket": edges.take(np.repeat(np.arange(down), across))} | grid
     at = index_of(pa.table(grid), found.select(list(grid))) if grid else np.zeros(1, np.int64)
     for column in (metric.column for metric in question.metrics):
         values = found[column.name].take(pa.array(at, mask=at < 0))

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from trueup.errors import TrueupError
+from trueup.pipeline import masks
 from trueup.postgres.copy import copy_rows
 from trueup.query.in_postgres import postgres_sql
 from trueup.query.mirror_questions import Asked
@@ -42,6 +43,7 @@ def mirror(known: Known, source_of: Callable[[str], Source], asked: Asked, repea
     periods = [question, *([previous_question(question, asked.compare)] if asked.compare else [])]
     layout, result, differences = question.scope.layout, Mirrored(asked.name), []
     source, relations = source_of(layout.source), {}
+    _refuse_comparing_hashes(question)
     for other in (link.table for link in question.links.values()):
         if other.source != layout.source:
             raise TrueupError(f"{layout.name} and {other.name} are in different sources, so Postgres cannot join them.")
@@ -55,6 +57,7 @@ def mirror(known: Known, source_of: Callable[[str], Source], asked: Asked, repea
             began = time.perf_counter()
             texts = [list(copy_rows(connection, sql, [c.name for c in question.columns])) for sql in statements]
             between = time.perf_counter()
+            texts = [[_with_hashes(source, question, each) for each in pieces] for pieces in texts]
             ours = [answer(known, each, fill=False) for each in periods]
             result.seconds["postgres"].append(between - began)
             result.seconds["clickhouse"].append(time.perf_counter() - between)
@@ -66,6 +69,8 @@ def mirror(known: Known, source_of: Callable[[str], Source], asked: Asked, repea
 
 
 def _question(known: Known, asked: Asked) -> Question:
+    if asked.as_of:
+        raise TrueupError("Postgres does not have its own past, so a question with as_of cannot be mirrored.")
     table, rollup, zone = subject_of(known, asked.table, asked.timezone)
     own = filters_of(known.layouts[table], rollup) if rollup else []
     if own is None:
@@ -75,6 +80,25 @@ def _question(known: Known, asked: Asked) -> Question:
     return question_of(
         scope, asked.metrics, asked.every, asked.by, asked.top, approximate=asked.approximate, rollup=rollup
     )
+
+
+def _refuse_comparing_hashes(question: Question) -> None:
+    """Postgres has the plain values, and is never told the secret. It can only count them and group by them."""
+    conditions = [*question.scope.filters, *(each for _, each in question.scope.linked)]
+    conditions += [each for measure in question.measures for each in measure.operand.conditions]
+    compared = [each.column for each in conditions if not each.operator.endswith("null")]
+    compared += [each.operand.column for each in question.measures if each.ranks and each.operand.column]
+    compared += [each.stored for each in question.by if question.top]
+    if hashed := [column.name for column in compared if column.mask == "hash"]:
+        raise TrueupError(f"{hashed[0]!r} is hashed, so Postgres cannot filter or rank by it. Leave that out.")
+
+
+def _with_hashes(source: Source, question: Question, texts: pa.Table) -> pa.Table:
+    for each in (each for each in question.by if each.stored.mask == "hash"):
+        secret = source.mask_secret(each.link.table if each.link else question.scope.layout)
+        name = each.column.name
+        texts = texts.set_column(texts.schema.get_field_index(name), name, masks.hashed(texts[name], secret))
+    return texts
 
 
 def _difference(question: Question, texts: list[pa.Table], ours: pa.Table) -> str | None:

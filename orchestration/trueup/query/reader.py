@@ -14,6 +14,7 @@ from trueup.errors import TransientError, TrueupError
 from trueup.progress import log
 from trueup.query import listing
 from trueup.query.aggregate import aggregate
+from trueup.query.as_of import answer_as_of, past_of
 from trueup.query.buckets import filled
 from trueup.query.previous import previous_question, side_by_side
 from trueup.query.question import Every, Question, question_of
@@ -115,14 +116,24 @@ class Reader:
         top: int | None = None,
         compare: Literal["previous"] | None = None,
         approximate: bool = False,
+        as_of: When = None,
     ) -> Result:
         """Metrics by time bucket and by the `by` columns. The result has the bucket, those, and then the metrics.
 
         `table` may be a rollup, whose metrics and time zone are then the defaults. Otherwise the zone is UTC.
+        `as_of` is a time, or `"end"` for the end of each bucket. The table's history then answers.
         """
 
         def read(known: Known) -> Result:
             name, rollup, zone = subject_of(known, table, timezone)
+            if as_of is not None:
+                if rollup or compare:
+                    raise TrueupError("as-of reads a table's history, so it takes neither a rollup nor compare.")
+                scope = scope_of(
+                    partial(past_of, partial(self._layout, known)), name, self._tenant, where, since, until, zone
+                )
+                question = question_of(scope, metrics, every, by, top)
+                return self._warned(answer_as_of(known.clickhouse, question, as_of, known.states[name]), question)
             scope = self._scope(known, name, where, since, until, zone)
             question = question_of(scope, metrics, every, by, top, approximate=approximate, rollup=rollup)
             return self._warned(_compared(known, question, compare) if compare else answer(known, question), question)

@@ -46,6 +46,7 @@ class QueryRead(FilteredRead):
     top: int | None = Field(None, examples=[None])
     compare: Literal["previous"] | None = Field(None, description="Adds the period before.", examples=[None])
     approximate: bool = Field(False, description="Lets a rollup with `digits` answer.")
+    as_of: str | None = Field(None, description="A time, or `end`. The table's history answers.", examples=[None])
 
 
 class RowsRead(FilteredRead):

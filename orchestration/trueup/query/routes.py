@@ -21,6 +21,8 @@ class Route:
     final: bool = False
     digits: dict[str, int] = field(default_factory=dict)
     """The columns whose values were rounded for this answer."""
+    rows: str | None = None
+    """Current rows to read in place of the raw table's."""
 
     def __str__(self) -> str:
         if not self.rollup:

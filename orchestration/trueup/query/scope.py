@@ -98,14 +98,14 @@ def scope_of(
         raise TrueupError(f"{layout.name} has no `time`, so it has no since or until. Filter a column instead.")
     if layout.time and layout.column(layout.time).kind == "date":
         zone = UTC  # a date is the same everywhere
-    first, last = _instant(since, zone), _instant(until, zone)
+    first, last = instant(since, zone), instant(until, zone)
     if first and last and first > last:
         raise TrueupError("since is after until. Swap them.")
     to_date = TO_DATE.get(str(since).strip().lower())
     return Scope(layout, tables, tenant, tuple(filters), tuple(linked), first, last, zone, to_date, tuple(warnings))
 
 
-def _instant(given: When, zone: tzinfo) -> datetime | None:
+def instant(given: When, zone: tzinfo) -> datetime | None:
     if not given:
         return None
     text, now = str(given).strip(), datetime.now(zone).replace(second=0, microsecond=0)
@@ -117,11 +117,11 @@ def _instant(given: When, zone: tzinfo) -> datetime | None:
             start = now.replace(minute=0) if ago[2] != "m" else now
             start = start.replace(hour=0) if ago[2] == "d" else start.astimezone(UTC)
             return (start - timedelta(**{_UNITS[ago[2]]: int(ago[1])})).astimezone(UTC)
-        instant = moment(text, zone)
-        if not date(2, 1, 1) < instant.date() < date(9999, 1, 1):
-            raise ValueError(instant)
+        found = moment(text, zone)
+        if not date(2, 1, 1) < found.date() < date(9999, 1, 1):
+            raise ValueError(found)
     except (ValueError, OverflowError):
         raise TrueupError(
             f"{text[:80]!r} is not a time. Write 2026-01-31, 2026-01-31T09:30:00+01:00, 90d, 12h, 30m, mtd or ytd."
         ) from None
-    return instant
+    return found

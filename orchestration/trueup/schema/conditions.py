@@ -53,10 +53,13 @@ def condition_of(column: Column, asked: Filter, zone: tzinfo = UTC) -> Condition
     many = isinstance(asked.value, list | tuple | set | frozenset)
     if many != operator.endswith("in"):
         raise TrueupError(f"The filter on {column.name!r} needs {'one value' if many else 'a list of values'}.")
+    given = list(asked.value) if many else [asked.value]
+    if column.mask == "hash" and not all(re.fullmatch("[0-9a-f]{64}", str(each)) for each in given):
+        raise TrueupError(f"{column.name!r} is masked, so a filter on it needs a value's hash, as the column shows it.")
     is_ordering = operator in ("<", "<=", ">", ">=") and column.kind in (*INTEGERS, "decimal")
     if is_ordering and re.fullmatch(_FINITE, text := str(asked.value).strip(), re.I | re.ASCII):
         return _ordering(column, operator, Decimal(text))
-    return Condition(column, operator, _spelled(list(asked.value) if many else [asked.value], column, zone))
+    return Condition(column, operator, _spelled(given, column, zone))
 
 
 def _ordering(column: Column, operator: Operator, bound: Decimal) -> Condition:

@@ -38,7 +38,7 @@ def raw_table(layout: Layout) -> str:
     columns = [column_definition(c, leads_order=c.name in layout.order_by) for c in layout.columns]
     columns += ["_sign Int8 CODEC(ZSTD(1))", "_version UInt64 CODEC(ZSTD(1))"]
     day = day_of(layout.time)
-    return _table(
+    return create_table(
         layout.raw,
         columns,
         engine="VersionedCollapsingMergeTree(_sign, _version)",
@@ -86,7 +86,7 @@ def table_select(layout: Layout) -> str:
 def summary_table(summary: Summary) -> str:
     columns = [column_definition(group, leads_order=group == summary.groups[0]) for group in summary.groups]
     columns += [f"{each.name} {each.type} CODEC(ZSTD(1))" for each in summary.sums]
-    return _table(
+    return create_table(
         summary.table,
         columns,
         engine="SummingMergeTree",
@@ -113,7 +113,7 @@ def rollup_view(layout: Layout, name: str) -> str:
     return f"CREATE OR REPLACE VIEW {named(name)}{ON_CLUSTER} AS\n{RollupSql(layout, name).view(DATABASE)}"
 
 
-def _table(
+def create_table(
     name: str,
     columns: list[str],
     *,

@@ -1,5 +1,6 @@
 """What a declaration adds to a table, in words. dbt's docs and Dagster show the same ones."""
 
+from trueup.schema.history import history_of
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql
 from trueup.schema.types import Column
@@ -30,3 +31,25 @@ def about_metric(layout: Layout, rollup: RollupSql, name: str) -> str:
     rounded = dict.fromkeys(each.operand.name for each in rollup.metrics[name] if rollup.sums.rounds(each))
     how = " and ".join(f"{each} rounded to {rollup.declared.digits[each]} significant digits" for each in rounded)
     return f"{layout.metrics.get(text, text)}, exact{f' for {how}' if how else ''}."
+
+
+_PERIOD = {
+    "valid_from": "When the version was committed.",
+    "valid_to": "When it was replaced or deleted. NULL for the current version.",
+    "exact": "False if valid_from is only when Trueup saw the version.",
+}
+
+
+def about_history(layout: Layout) -> str:
+    return f"The past of {layout.name}. Grain: one row for each committed version of {', '.join(layout.history)}."
+
+
+def history_columns(layout: Layout) -> list[Column]:
+    """As the view has them."""
+    time = Column(name="", source_type="", kind="timestamptz")
+    types = [time, time.model_copy(update={"nullable": True}), Column(name="", source_type="", kind="bool")]
+    period = zip(types, _PERIOD.items(), strict=True)
+    return [
+        *history_of(layout).columns,
+        *(each.model_copy(update={"name": name, "comment": text}) for each, (name, text) in period),
+    ]

@@ -41,7 +41,7 @@ class Journal:
     def create(self) -> str:
         columns = [ddl.column_definition(column, leads_order=column.name in self.order[:1]) for column in self.columns]
         columns += [f"{ch_name(name)} {type_} CODEC(ZSTD(1))" for name, type_ in self.own.items()]
-        return ddl._table(
+        return ddl.create_table(
             self.table, columns, engine=self.engine, partition=None, order=ch_names(self.order), expiry=self.ttl
         )
 

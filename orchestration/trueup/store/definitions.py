@@ -13,6 +13,7 @@ from trueup.errors import TransientError, TrueupError
 from trueup.quoting import ch_text
 from trueup.schema import ddl, steps
 from trueup.schema.expressions import bare_code
+from trueup.schema.journals import distributed, journals
 from trueup.schema.layout import Layout
 from trueup.schema.migrations import Migration
 from trueup.schema.periods import SIGNED_DAY
@@ -50,7 +51,8 @@ def _views(layout: Layout) -> dict[str, tuple[str, str]]:
     """Each one's SELECT, and the statement that makes it."""
     names = [rollup.name for rollup in rollups(layout)]
     of_rollups = {name: (RollupSql(layout, name).view(DATABASE), ddl.rollup_view(layout, name)) for name in names}
-    return {layout.name: (ddl.table_select(layout), ddl.table_view(layout))} | of_rollups
+    of_journals = {name: (each.views[name], each.create_view(name)) for each in journals(layout) for name in each.views}
+    return {layout.name: (ddl.table_select(layout), ddl.table_view(layout))} | of_rollups | of_journals
 
 
 def _keywords(sql: str) -> list[str]:
@@ -58,14 +60,28 @@ def _keywords(sql: str) -> list[str]:
     return [word for word in re.findall(r"\b[A-Z]{2,}\b", bare_code(sql)) if word not in _OPERATORS]
 
 
-def _ttl(layout: Layout, summary: Summary | None) -> str | None:
-    return ddl.summary_ttl(summary) if summary else ddl.raw_ttl(layout)
+@dataclass(frozen=True)
+class _Stored:
+    subject: str
+    table: str
+    create: str
+    front: Step
+    ttl: str | None
+
+
+def _tables(layout: Layout) -> Iterator[_Stored]:
+    yield _Stored(layout.name, layout.raw, ddl.raw_table(layout), steps.distributed(layout), ddl.raw_ttl(layout))
+    for each in summaries(layout):
+        front = steps.distributed(layout, each)
+        yield _Stored(each.name, each.table, ddl.summary_table(each), front, ddl.summary_ttl(each))
+    for journal in journals(layout):
+        yield _Stored(journal.name, journal.table, journal.create, distributed(journal), journal.ttl)
 
 
 def _selects(layout: Layout) -> Iterator[str]:
     """Everything that is compared, as a SELECT that ClickHouse can format."""
     yield from (select for select, _ in _views(layout).values())
-    yield from (f"SELECT {ttl}" for summary in (None, *summaries(layout)) if (ttl := _ttl(layout, summary)))
+    yield from (f"SELECT {each.ttl}" for each in _tables(layout) if each.ttl)
     for summary in summaries(layout):
         yield from (ddl.feed_select(layout, summary), f"SELECT 1 FROM {local(summary.table)}")
 
@@ -78,6 +94,7 @@ class Definitions:
         self._where = f"WHERE database IN ({', '.join(map(ch_text, clickhouse.databases))})"
         names = [each.name for each in layouts] + [each.raw for each in layouts]
         names += [name for each in layouts for s in summaries(each) for name in (s.name, s.table, s.feed)]
+        names += [name for each in layouts for j in journals(each) for name in (j.table, *j.views)]
         found = clickhouse.rows(
             "SELECT database, name, engine, engine_full, as_select, create_table_query FROM system.tables "
             f"{self._where} AND name IN ({', '.join(map(ch_text, ['', *names]))})"
@@ -91,24 +108,23 @@ class Definitions:
     def altered(self, layout: Layout) -> list[Altered]:
         """In the order in which they have to be mended."""
         return [
-            *(each for summary in (None, *summaries(layout)) for each in self._table(layout, summary)),
+            *(each for stored in _tables(layout) for each in self._table(layout, stored)),
             *(each for summary in summaries(layout) for each in self._feed(layout, summary)),
             *(each for name, planned in _views(layout).items() for each in self._view(layout, name, *planned)),
         ]
 
-    def _table(self, layout: Layout, summary: Summary | None) -> Iterator[Altered]:
-        subject, table = (summary.name, summary.table) if summary else (layout.name, layout.raw)
-        front = steps.distributed(layout, summary)
+    def _table(self, layout: Layout, stored: _Stored) -> Iterator[Altered]:
+        subject, table, front = stored.subject, stored.table, stored.front
         if not (live := self._live.get((self._clickhouse.local_database, table))):
             if attach := self._attaching(table, local(table)):
                 yield Altered(subject, f"its table {table} is detached", self._sql(layout, *attach), stops_feeding=True)
             else:
-                create = Step("", ddl.summary_table(summary) if summary else ddl.raw_table(layout))
+                create = Step("", stored.create)
                 yield Altered(subject, f"its table {table} is gone", self._sql(layout, create, front), lost_table=table)
             return
         if (self._clickhouse.database, table) not in self._live:
             yield Altered(subject, f"its Distributed table {table} is gone", self._sql(layout, front))
-        wanted, ttl = _ttl(layout, summary), re.search(r" TTL (.*?)(?: SETTINGS |$)", live.engine_full)
+        wanted, ttl = stored.ttl, re.search(r" TTL (.*?)(?: SETTINGS |$)", live.engine_full)
         if not self._same(f"SELECT {ttl[1]}" if ttl else "", self._formatted[f"SELECT {wanted}"] if wanted else ""):
             mend = self._sql(layout, *steps.ttl_altered(subject, table, "another", wanted))
             yield Altered(subject, "its TTL is not the declared one", mend, is_ttl=True)

@@ -13,12 +13,14 @@ import pyarrow as pa
 from trueup.days import EVERY_DAY, Day, Days, day_from_text, day_text, differing
 from trueup.failpoints import failpoint
 from trueup.quoting import ch_name, ch_names, ch_text
+from trueup.schema.history import history_of
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql, summaries
 from trueup.schema.summaries import Summary
 from trueup.schema.sums import DISTINCT, VALUE
 from trueup.schema.types import Column
 from trueup.store.client import ClickHouse
+from trueup.store.history import HistoryTable
 from trueup.store.rejected import LONGEST_VALUE
 from trueup.store.rows import BATCH, Rows
 from trueup.store.seals import Seals, seal_raw, sealing
@@ -113,6 +115,8 @@ class Eraser:
         for summary in summaries(self._layout):
             self._from_summary(SummaryTable(self._writer.raw, summary))
         self._from_ledger()
+        if self._layout.history:
+            self._from_history()
         self._from_raw()
 
     def _cancel_kept_rows(self) -> None:
@@ -172,6 +176,25 @@ class Eraser:
         if count := clickhouse.value(f"SELECT count() FROM {ledger.tombstones} WHERE {ours}"):  # they name no row
             self.removed["large values of deleted rows"] = count
             clickhouse.run(f"ALTER TABLE {ledger.tombstones}{on} DELETE WHERE {ours}")
+
+    def _from_history(self) -> None:
+        """A row that is gone loses all of its versions. One that lives on loses those that hold the value.
+
+        Such a version becomes an end, so that the one before it does not seem to have lasted longer.
+        """
+        journal, raw, holds = history_of(self._layout), self._writer.raw.name, self._erased.in_column
+        history, key = self._clickhouse.table(journal.table), f"tuple({ch_names(self._layout.key)})"
+        is_kept = self._erased.column.name in [column.name for column in journal.columns]
+        holders = " UNION ALL ".join(f"SELECT {key} FROM {each} WHERE {holds}" for each in [raw, *[history] * is_kept])
+        gone = (
+            f"SELECT DISTINCT {_tag(key)} FROM {history} WHERE {key} IN ({holders}) "
+            f"AND {key} NOT IN (SELECT {key} FROM {raw} FINAL WHERE _sign = 1) LIMIT {_TAGS_A_MUTATION}"
+        )
+        while tags := [tag for (tag,) in self._clickhouse.rows(gone)]:
+            self._delete(journal.name, journal.table, _among(key, tags))
+        if is_kept:
+            HistoryTable(self._writer.ledger, self._writer.raw).end_where(self._writer, holds)
+            self._delete(journal.name, journal.table, holds)
 
     def _from_raw(self) -> None:
         """Earlier versions of the same rows go too, though they hold another value."""

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from trueup.days import Day
 from trueup.quoting import ch_name, ch_names, ch_text
 from trueup.schema.expressions import row_hash
 from trueup.schema.history import AT, END, EXACT, KIND, POSITION, VERSION, VOID, events, history_of
@@ -35,6 +36,12 @@ class HistoryTable:
         rows = typed(found, self.journal.columns)
         return rows.cast(pa.schema([(each.name, EVENT.get(each.name, each.type)) for each in rows.schema]))
 
+    def versions_by_day(self) -> dict[Day, int]:
+        day = f"toDate32(fromUnixTimestamp64Micro({AT}, 'UTC'))"
+        return dict(
+            self._clickhouse.rows(f"SELECT {day}, count() FROM {self._events} AND {KIND} = {VERSION} GROUP BY 1")
+        )
+
     def write(self, writer: Writer, rows: pa.Table) -> None:
         if rows.num_rows:
             types = {name: self.journal.own[name] for name in EVENT}
@@ -48,7 +55,7 @@ class HistoryTable:
         latest = f"SELECT * FROM {events_of} ORDER BY {self._key}, {AT} DESC LIMIT 1 BY {self._key}"
         return f"(SELECT * FROM ({latest}) WHERE {KIND} = {VERSION})"
 
-    def _ends(self, at: str, position: int, rows: str) -> str:
+    def _ends(self, at: str, position: int | str, rows: str) -> str:
         """They keep no values, so the history holds a value only for as long as a row had it."""
         values = [each.plain_type for each in self.journal.columns[len(self._layout.key) :]]
         nothing = "".join(f", defaultValueOfTypeName({ch_text(each)}) AS _tu_{n}" for n, each in enumerate(values))
@@ -64,6 +71,10 @@ class HistoryTable:
         self._insert(
             writer, f"{self._ends(when, position, self._open(f'{due} AND NOT ({is_undone})'))} UNION ALL {voids}"
         )
+
+    def end_where(self, writer: Writer, condition: str) -> None:
+        """Put an end in the place of each such version."""
+        self._insert(writer, self._ends(AT, POSITION, f"{self._events} AND {condition}"))
 
     def _unlike(self) -> tuple[str, str, Rows]:
         """The table's rows that are no open version, and the open versions whose key it lacks.
@@ -98,8 +109,8 @@ class HistoryTable:
             writer.save(writer.state.journals.but(history_from=known))
 
 
-def _event(at: str, kind: int, position: int) -> str:
+def _event(at: str, kind: int, position: int | str) -> str:
     return (
         f"toInt64({at}) AS _tu_when, toUInt8({kind}) AS _tu_what, toInt64({position}) AS _tu_where, "
-        f"toBool({position > 0}) AS _tu_known"
+        f"toBool({position} > 0) AS _tu_known"
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trueup.days import day_text
+from trueup.schema.journals import journals
 from trueup.schema.record import read_record
 from trueup.store.definitions import Altered, Definitions
 from trueup.store.writer import refuse_if_migrating
@@ -49,6 +50,8 @@ def _finding(table: Table, altered: Altered) -> Finding:
 
 def _is_last_copy(table: Table, altered: Altered) -> bool:
     layout = table.layout
+    if altered.lost_table in [journal.table for journal in journals(layout)]:
+        return True
     return altered.lost_table == layout.raw and bool(layout.source_retention_days or not table.source.can_scan)
 
 
