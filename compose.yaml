@@ -11,6 +11,7 @@ x-trueup: &trueup
     # SQLAlchemy would choose psycopg 3, on which Dagster's NOTIFY fails.
     DAGSTER_DATABASE_URL: postgresql+psycopg2://postgres:${POSTGRES_PASSWORD}@postgres:5432/dagster
     DEMO_CLICKHOUSE_URL: http://trueup:${CLICKHOUSE_PASSWORD:?set it in .env}@clickhouse:8123
+    TRUEUP_MASK_SECRET: ${TRUEUP_MASK_SECRET:?set it in .env}
   depends_on:
     first-sync: {condition: service_completed_successfully}
 
@@ -58,7 +59,7 @@ services:
         - -c
         - >-
           import os, psycopg; psycopg.connect(os.environ["DEMO_DATABASE_URL"]).execute(
-          "SELECT FROM webhook_events, video_views, messages LIMIT 1")
+          "SELECT FROM webhook_events, video_views, messages, api_calls LIMIT 1")
 
   first-sync:
     <<: *trueup

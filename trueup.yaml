@@ -78,3 +78,46 @@ tables:
   chat_deliveries:
     source: deliveries
     time: sent_at
+
+  # A metered API. No e-mail address or telephone number reaches ClickHouse.
+  accounts:
+    source: app
+    from: public.accounts
+    tenant: id
+    mask: {email: hash, phone: drop}
+    on_drop_column: keep
+
+  # A cancellation does not rewrite last month's revenue: ask with --as-of.
+  subscriptions:
+    source: app
+    from: public.subscriptions
+    tenant: account_id
+    history: [plan, status, mrr]
+
+  # The calls' model and tokens are in a JSON column, and a voided call stays in Postgres.
+  api_calls:
+    source: app
+    from: public.api_calls
+    time: called_at
+    tenant: account_id
+    where: voided_at IS NULL
+    computed:
+      model: properties->>'model'
+      tokens: (properties->>'tokens')::int
+      failed: status_code >= 500
+    exclude: [properties, voided_at]
+    links:
+      account: {table: accounts, by: account_id}
+    metrics:
+      error_rate: count(where failed) / count
+    rollups:
+      api_calls_daily:
+        grain: day
+        timezone: Asia/Kolkata
+        by: [model]
+        metrics: {calls: count, errors: error_rate, slowest_ms: max(ms), p95_ms: p95(ms)}
+        digits: {ms: 2}
+      api_calls_by_tag:
+        grain: week
+        by: [each(tags)]
+        metrics: {tokens: sum(tokens)}

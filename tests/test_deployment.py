@@ -30,7 +30,7 @@ def compose_config(**secrets):
 
 
 def services():
-    config = compose_config(POSTGRES_PASSWORD="one", CLICKHOUSE_PASSWORD="two")
+    config = compose_config(POSTGRES_PASSWORD="one", CLICKHOUSE_PASSWORD="two", TRUEUP_MASK_SECRET="3" * 32)
     assert config.returncode == 0, config.stderr
     return json.loads(config.stdout.replace("$$", "$"))["services"]
 

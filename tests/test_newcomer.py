@@ -8,6 +8,7 @@ import pytest
 import managed
 from harness import REPOSITORY, TRUEUP, blocks
 from trueup.admin.services import down
+from trueup.local.processes import free_port
 
 
 @pytest.mark.live
@@ -24,11 +25,18 @@ def test_the_tutorial_runs_as_printed_as_an_unprivileged_role_over_tls(make_proj
     path = os.pathsep.join([str(TRUEUP.parent), str(postgres.binaries()), os.environ["PATH"]])
     try:
         script = "".join(blocks("docs/tutorial.md", "sh"))
-        said = project.shell("-euc", script, program="bash", timeout=550, PATH=path, DATABASE_URL=url).out
+        said = project.shell(
+            "-euc", script, program="bash", timeout=550, PATH=path, DATABASE_URL=url, PORT=str(free_port())
+        ).out
     finally:
         down(project.root / "shop" / ".trueup")
     totals = project.pg("SELECT status, count(*), sum(total)::int FROM orders GROUP BY 1 ORDER BY 1")
     assert "".join(f"{status}\t{orders}\t{revenue}\n" for status, orders, revenue in totals) in said
+    tokens = project.pg(
+        "SELECT name, sum((properties->>'tokens')::int) FROM calls JOIN projects ON projects.id = project_id "
+        "WHERE calls.customer_id = 1 AND voided_at IS NULL GROUP BY 1 ORDER BY 1"
+    )
+    assert ",".join(f'{{"project.name":"{name}","sum(tokens)":{total}}}' for name, total in tokens) in said
     assert "It names the day" in said and "id=1" in said and "orders: mended" in said
     assert project.pg("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()") == []
 

@@ -30,13 +30,15 @@
             {% if rollup.get('retention_days') %}
                 {% do limits.append("toDate32(now('UTC')) - " ~ rollup.retention_days) %}
             {% endif %}
+            {#- A bucket that spans UTC days changes with any of them, and a local day can begin in the UTC day before. -#}
+            {% set zoned = rollup.get('timezone', 'UTC') != 'UTC' %}
             {% do found.update({target.schema ~ '.' ~ name: {
                 'name': name,
                 'table': table,
-                'time': 'bucket',
+                'time': none if zoned or rollup.grain in ('week', 'month') else 'bucket',
                 'stored': stored,
                 'loaded': state.get('loaded') and whole_from,
-                'first_day': 'greatest(' ~ limits | join(', ') ~ ')' if limits else none,
+                'first_day': 'greatest(' ~ limits | join(', ') ~ (') + 1' if zoned else ')') if limits else none,
             }}) %}
         {% endfor %}
     {% endfor %}

@@ -1,4 +1,4 @@
-"""The demo's three applications: their history, and their live traffic.
+"""The demo's four applications: their history, and their live traffic.
 
 Run as `python -m trueup.demo.generator` to make the history if it is missing, then traffic until stopped.
 """
@@ -13,7 +13,7 @@ import psycopg
 from trueup.progress import log
 
 URL_VARIABLE = "DEMO_DATABASE_URL"
-_WORKLOADS = {"webhooks": "webhook_events", "video": "video_views", "chat": "messages"}
+_WORKLOADS = {"webhooks": "webhook_events", "video": "video_views", "chat": "messages", "metering": "api_calls"}
 _BEAT_SECONDS = 0.5
 
 

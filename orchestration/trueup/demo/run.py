@@ -1,6 +1,7 @@
 """`trueup demo`: an ordinary workspace, with a local Postgres as its source."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from trueup.errors import TrueupError
 from trueup.local.postgres import LocalPostgres
 from trueup.local.processes import Service
 from trueup.locks import source_lock
+from trueup.pipeline.masks import SECRET_VARIABLE
 from trueup.progress import log
 from trueup.sync.connections import Connections
 from trueup.sync.migrate import migrate
@@ -92,6 +94,8 @@ def copy_workspace(root: Path) -> None:
 
 def _loaded(workspace: Workspace) -> str:
     """Generate the history and load it. Return the source's URL: the environment's, or a local server's."""
+    if not workspace.variable(SECRET_VARIABLE):
+        save_secret(workspace.root, SECRET_VARIABLE, secrets.token_hex(32))
     url = os.environ.get(URL_VARIABLE)
     if not url:
         postgres = LocalPostgres(workspace.state)

@@ -1,4 +1,4 @@
--- One beat of the three applications.
+-- One beat of the four applications.
 
 UPDATE webhook_events AS e
 SET attempts = attempts + 1,
@@ -44,3 +44,14 @@ SELECT id FROM messages WHERE id > (SELECT max(id) - 9 FROM messages) AND random
 
 INSERT INTO messages (channel_id, author_id, body)
 SELECT 1 + floor(300 * random()), floor(6000 * random()), repeat('word ', n) FROM generate_series(1, 3) AS n;
+
+-- One call in fifty is reported up to forty days late.
+INSERT INTO api_calls (account_id, user_id, status_code, ms, tags, properties, called_at)
+SELECT account, account * 100, 200, 80 + 9000 * power(random(), 5), '{search}', '{"model": "small", "tokens": 900}',
+    now() - CASE WHEN random() < 0.02 THEN 40 * random() ELSE 0 END * interval '1 day'
+FROM (SELECT 1 + floor(30 * power(random(), 2))::int AS account) AS drawn;
+
+UPDATE api_calls SET voided_at = now() WHERE id = (SELECT max(id) - 3 FROM api_calls) AND random() < 0.02;
+
+UPDATE subscriptions SET status = CASE status WHEN 'active' THEN 'cancelled' ELSE 'active' END
+WHERE id = (SELECT 25 + floor(6 * random())) AND random() < 0.05;

@@ -1,0 +1,272 @@
+-- trueup plan, format 2
+
+-- step 1: create accounts_raw
+CREATE TABLE IF NOT EXISTS ${database}.`accounts_raw`
+(
+    `id` Int32 CODEC(Delta, ZSTD(1)),
+    `name` Nullable(String) CODEC(ZSTD(1)),
+    `country` LowCardinality(Nullable(String)) CODEC(ZSTD(1)),
+    `email` Nullable(String) CODEC(ZSTD(1)),
+    `phone` Nullable(String) CODEC(ZSTD(1)),
+    _sign Int8 CODEC(ZSTD(1)),
+    _version UInt64 CODEC(ZSTD(1))
+)
+ENGINE = VersionedCollapsingMergeTree(_sign, _version)
+ORDER BY (`id`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
+-- step 2: create accounts
+CREATE OR REPLACE VIEW ${database}.`accounts` AS
+SELECT
+    `id`,
+    `name`,
+    `country`,
+    `email`,
+    `phone`
+FROM ${database}.`accounts_raw` FINAL
+WHERE _sign = 1
+SETTINGS do_not_merge_across_partitions_select_final = 1;
+
+-- step 3: create subscriptions_raw
+CREATE TABLE IF NOT EXISTS ${database}.`subscriptions_raw`
+(
+    `id` Int32 CODEC(Delta, ZSTD(1)),
+    `account_id` Int32 CODEC(Delta, ZSTD(1)),
+    `plan` LowCardinality(String) CODEC(ZSTD(1)),
+    `status` LowCardinality(String) CODEC(ZSTD(1)),
+    `mrr` Decimal(8, 2) CODEC(ZSTD(1)),
+    _sign Int8 CODEC(ZSTD(1)),
+    _version UInt64 CODEC(ZSTD(1))
+)
+ENGINE = VersionedCollapsingMergeTree(_sign, _version)
+ORDER BY (`account_id`, `id`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
+-- step 4: create subscriptions
+CREATE OR REPLACE VIEW ${database}.`subscriptions` AS
+SELECT
+    `id`,
+    `account_id`,
+    `plan`,
+    `status`,
+    `mrr`
+FROM ${database}.`subscriptions_raw` FINAL
+WHERE _sign = 1
+SETTINGS do_not_merge_across_partitions_select_final = 1;
+
+-- step 5: create subscriptions_by_key state
+CREATE TABLE IF NOT EXISTS ${database}.`_tu_keys_subscriptions`
+(
+    `id` Int32 CODEC(Delta, ZSTD(1)),
+    `account_id` Int32 CODEC(ZSTD(1)),
+    _tu_rows Int64 CODEC(ZSTD(1))
+)
+ENGINE = SummingMergeTree
+ORDER BY (`id`, `account_id`)
+SETTINGS allow_nullable_key = 1, index_granularity = 1024;
+
+-- step 6: create subscriptions_by_key feed
+CREATE MATERIALIZED VIEW IF NOT EXISTS ${database}.`_tu_keys_subscriptions_feed`
+TO ${database}.`_tu_keys_subscriptions` AS
+SELECT
+    `id`,
+    `account_id`,
+    sum(_sign) AS _tu_rows
+FROM ${database}.`subscriptions_raw`
+GROUP BY `id`, `account_id`
+HAVING _tu_rows != 0;
+
+-- step 7: create subscriptions_history state
+CREATE TABLE IF NOT EXISTS ${database}.`_tu_history_subscriptions`
+(
+    `id` Int32 CODEC(Delta, ZSTD(1)),
+    `account_id` Nullable(Int32) CODEC(ZSTD(1)),
+    `plan` LowCardinality(Nullable(String)) CODEC(ZSTD(1)),
+    `status` LowCardinality(Nullable(String)) CODEC(ZSTD(1)),
+    `mrr` Nullable(Decimal(8, 2)) CODEC(ZSTD(1)),
+    `_tu_at` Int64 CODEC(ZSTD(1)),
+    `_tu_kind` UInt8 CODEC(ZSTD(1)),
+    `_tu_position` Int64 CODEC(ZSTD(1)),
+    `_tu_exact` Bool CODEC(ZSTD(1)),
+    `_tu_stamp` UInt64 CODEC(ZSTD(1))
+)
+ENGINE = ReplacingMergeTree(_tu_stamp)
+ORDER BY (`id`, `_tu_at`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
+-- step 8: create subscriptions_history
+CREATE OR REPLACE VIEW ${database}.`subscriptions_history` AS
+SELECT
+    `id`, `account_id`, `plan`, `status`, `mrr`,
+    fromUnixTimestamp64Micro(_tu_at, 'UTC') AS valid_from,
+    fromUnixTimestamp64Micro(_tu_until, 'UTC') AS valid_to,
+    _tu_exact AS exact
+FROM (
+SELECT `id`, `account_id`, `plan`, `status`, `mrr`, _tu_at, _tu_kind, _tu_exact, leadInFrame(toNullable(_tu_at)) OVER (PARTITION BY `id` ORDER BY _tu_at ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS _tu_until
+FROM ${database}.`_tu_history_subscriptions` FINAL WHERE _tu_kind != 0
+)
+WHERE _tu_kind = 1;
+
+-- step 9: create api_calls_raw
+CREATE TABLE IF NOT EXISTS ${database}.`api_calls_raw`
+(
+    `id` Int64 CODEC(Delta, ZSTD(1)),
+    `account_id` Int32 CODEC(Delta, ZSTD(1)),
+    `user_id` Int32 CODEC(ZSTD(1)),
+    `status_code` Int16 CODEC(ZSTD(1)),
+    `ms` Int32 CODEC(ZSTD(1)),
+    `tags` Array(Nullable(String)) CODEC(ZSTD(1)),
+    `called_at` DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    `model` Nullable(String) CODEC(ZSTD(1)),
+    `tokens` Nullable(Int32) CODEC(ZSTD(1)),
+    `failed` Nullable(Bool) CODEC(ZSTD(1)),
+    _sign Int8 CODEC(ZSTD(1)),
+    _version UInt64 CODEC(ZSTD(1))
+)
+ENGINE = VersionedCollapsingMergeTree(_sign, _version)
+ORDER BY (`account_id`, `called_at`, `id`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
+-- step 10: create api_calls
+CREATE OR REPLACE VIEW ${database}.`api_calls` AS
+SELECT
+    `id`,
+    `account_id`,
+    `user_id`,
+    `status_code`,
+    `ms`,
+    `tags`,
+    `called_at`,
+    `model`,
+    `tokens`,
+    `failed`
+FROM ${database}.`api_calls_raw` FINAL
+WHERE _sign = 1
+SETTINGS do_not_merge_across_partitions_select_final = 1;
+
+-- step 11: create api_calls_by_key state
+CREATE TABLE IF NOT EXISTS ${database}.`_tu_keys_api_calls`
+(
+    `id` Int64 CODEC(Delta, ZSTD(1)),
+    `account_id` Int32 CODEC(ZSTD(1)),
+    `called_at` DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    _tu_rows Int64 CODEC(ZSTD(1))
+)
+ENGINE = SummingMergeTree
+ORDER BY (`id`, `account_id`, `called_at`)
+SETTINGS allow_nullable_key = 1, index_granularity = 1024;
+
+-- step 12: create api_calls_by_key feed
+CREATE MATERIALIZED VIEW IF NOT EXISTS ${database}.`_tu_keys_api_calls_feed`
+TO ${database}.`_tu_keys_api_calls` AS
+SELECT
+    `id`,
+    `account_id`,
+    `called_at`,
+    sum(_sign) AS _tu_rows
+FROM ${database}.`api_calls_raw`
+GROUP BY `id`, `account_id`, `called_at`
+HAVING _tu_rows != 0;
+
+-- step 13: create api_calls_daily state
+CREATE TABLE IF NOT EXISTS ${database}.`_tu_rollup_api_calls_daily`
+(
+    `_tu_distinct` Int16 CODEC(Delta, ZSTD(1)),
+    `account_id` Int32 CODEC(ZSTD(1)),
+    `_tu_bucket` DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    `model` Nullable(String) CODEC(ZSTD(1)),
+    `_tu_ranked_0` Int64 CODEC(ZSTD(1)),
+    _tu_rows Int64 CODEC(ZSTD(1)),
+    _tu_count_0 Int64 CODEC(ZSTD(1))
+)
+ENGINE = SummingMergeTree
+ORDER BY (`_tu_distinct`, `account_id`, `_tu_bucket`, `model`, `_tu_ranked_0`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
+-- step 14: create api_calls_daily feed
+CREATE MATERIALIZED VIEW IF NOT EXISTS ${database}.`_tu_rollup_api_calls_daily_feed`
+TO ${database}.`_tu_rollup_api_calls_daily` AS
+SELECT
+    toInt16(_tu_copy) AS _tu_distinct,
+    `account_id`,
+    if(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(greatest(toTimeZone(toDateTime64(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), 1000000)), 'UTC'), 'Asia/Kolkata'), 6, 'Asia/Kolkata'), 'UTC'), fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), toInt64(86400000000))), 'UTC'))) - positiveModulo(toUnixTimestamp64Micro(greatest(toTimeZone(toDateTime64(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), 1000000)), 'UTC'), 'Asia/Kolkata'), 6, 'Asia/Kolkata'), 'UTC'), fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), toInt64(86400000000))), 'UTC'))), 1000000)), 'UTC'), 'Asia/Kolkata') = toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), 1000000)), 'UTC'), 'Asia/Kolkata') AND greatest(toTimeZone(toDateTime64(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), 1000000)), 'UTC'), 'Asia/Kolkata'), 6, 'Asia/Kolkata'), 'UTC'), fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), toInt64(86400000000))), 'UTC')) <= `called_at`, greatest(toTimeZone(toDateTime64(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), 1000000)), 'UTC'), 'Asia/Kolkata'), 6, 'Asia/Kolkata'), 'UTC'), fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), toInt64(86400000000))), 'UTC')), `called_at`) AS _tu_bucket,
+    `model`,
+    if(_tu_copy = 1, CAST(toInt64(least(intDiv(toUInt64(abs(ifNull(`ms`, CAST('0' AS Int32)))) + intDiv(greatest(intDiv(roundDown(toUInt64(abs(ifNull(`ms`, CAST('0' AS Int32)))), [1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000, 1000000000, 10000000000, 100000000000, 1000000000000, 10000000000000, 100000000000000, 1000000000000000, 10000000000000000, 100000000000000000, 1000000000000000000]), 10), 1), 2), greatest(intDiv(roundDown(toUInt64(abs(ifNull(`ms`, CAST('0' AS Int32)))), [1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000, 1000000000, 10000000000, 100000000000, 1000000000000, 10000000000000, 100000000000000, 1000000000000000, 10000000000000000, 100000000000000000, 1000000000000000000]), 10), 1)) * greatest(intDiv(roundDown(toUInt64(abs(ifNull(`ms`, CAST('0' AS Int32)))), [1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000, 1000000000, 10000000000, 100000000000, 1000000000000, 10000000000000, 100000000000000, 1000000000000000, 10000000000000000, 100000000000000000, 1000000000000000000]), 10), 1), 9223372036854775807)) * sign(ifNull(`ms`, CAST('0' AS Int32))) AS Int64), CAST('0' AS Int64)) AS _tu_ranked_0,
+    sum(_sign) AS _tu_rows,
+    sum(isNotNull(if((`failed` = CAST('true' AS Bool)), 1, NULL)) * (_tu_copy = 0) * _sign) AS _tu_count_0
+FROM ${database}.`api_calls_raw`
+ARRAY JOIN arrayFilter((_tu_n, _tu_has) -> _tu_has, range(2), [1, isNotNull(`ms`)]) AS _tu_copy
+WHERE (_sign < 0 OR NOT bitTest(_version, 61))
+GROUP BY `_tu_distinct`, `account_id`, `_tu_bucket`, `model`, `_tu_ranked_0`
+HAVING _tu_rows != 0 OR _tu_count_0 != 0;
+
+-- step 15: create api_calls_daily
+CREATE OR REPLACE VIEW ${database}.`api_calls_daily` AS
+SELECT
+    _tu_start AS bucket,
+    `account_id`,
+    `model`,
+    sumIf(_tu_rows, _tu_distinct = 0) AS `calls`,
+    toFloat64(sum(_tu_count_0)) / nullIf(toFloat64(sumIf(_tu_rows, _tu_distinct = 0)), 0) AS `errors`,
+    maxOrNull(if(_tu_distinct = 1 AND _tu_rows > 0, _tu_ranked_0, NULL)) AS `slowest_ms`,
+    multiIf(sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) = 0, NULL, ((0.95 * (sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) - 1)) - floor((0.95 * (sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) - 1)))) = 0, arraySort(groupArrayIf(toFloat64(_tu_ranked_0), _tu_distinct = 1 AND _tu_rows > 0))[arrayFirstIndex(_tu_n -> _tu_n > floor((0.95 * (sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) - 1))), arrayCumSum(arraySort((_tu_n, _tu_v) -> _tu_v, groupArrayIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0), groupArrayIf(toFloat64(_tu_ranked_0), _tu_distinct = 1 AND _tu_rows > 0))))], arraySort(groupArrayIf(toFloat64(_tu_ranked_0), _tu_distinct = 1 AND _tu_rows > 0))[arrayFirstIndex(_tu_n -> _tu_n > floor((0.95 * (sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) - 1))), arrayCumSum(arraySort((_tu_n, _tu_v) -> _tu_v, groupArrayIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0), groupArrayIf(toFloat64(_tu_ranked_0), _tu_distinct = 1 AND _tu_rows > 0))))] + ((0.95 * (sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) - 1)) - floor((0.95 * (sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) - 1)))) * (arraySort(groupArrayIf(toFloat64(_tu_ranked_0), _tu_distinct = 1 AND _tu_rows > 0))[arrayFirstIndex(_tu_n -> _tu_n > ceil((0.95 * (sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) - 1))), arrayCumSum(arraySort((_tu_n, _tu_v) -> _tu_v, groupArrayIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0), groupArrayIf(toFloat64(_tu_ranked_0), _tu_distinct = 1 AND _tu_rows > 0))))] - arraySort(groupArrayIf(toFloat64(_tu_ranked_0), _tu_distinct = 1 AND _tu_rows > 0))[arrayFirstIndex(_tu_n -> _tu_n > floor((0.95 * (sumIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0) - 1))), arrayCumSum(arraySort((_tu_n, _tu_v) -> _tu_v, groupArrayIf(_tu_rows, _tu_distinct = 1 AND _tu_rows > 0), groupArrayIf(toFloat64(_tu_ranked_0), _tu_distinct = 1 AND _tu_rows > 0))))])) AS `p95_ms`
+FROM (
+SELECT `_tu_distinct`, `account_id`, `_tu_start`, `model`, `_tu_ranked_0`, sum(_tu_rows) AS _tu_rows, sum(_tu_count_0) AS _tu_count_0
+FROM (
+SELECT toTimeZone(addHours(toDateTime64(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`_tu_bucket`) - positiveModulo(toUnixTimestamp64Micro(`_tu_bucket`), 1000000)), 'UTC'), 'Asia/Kolkata'), 6, 'Asia/Kolkata'), toHour(addHours(toDateTime64(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`_tu_bucket`) - positiveModulo(toUnixTimestamp64Micro(`_tu_bucket`), 1000000)), 'UTC'), 'Asia/Kolkata'), 6, 'Asia/Kolkata'), 1)) = 0), 'UTC') AS _tu_start, `_tu_distinct`, `account_id`, `model`, `_tu_ranked_0`, `_tu_rows`, `_tu_count_0`
+FROM ${database}.`_tu_rollup_api_calls_daily`
+)
+GROUP BY `_tu_distinct`, `account_id`, `_tu_start`, `model`, `_tu_ranked_0`
+)
+GROUP BY `_tu_start`, `account_id`, `model`
+HAVING sumIf(_tu_rows, _tu_distinct = 0) != 0;
+
+-- step 16: create api_calls_by_tag state
+CREATE TABLE IF NOT EXISTS ${database}.`_tu_rollup_api_calls_by_tag`
+(
+    `account_id` Int32 CODEC(Delta, ZSTD(1)),
+    `_tu_bucket` DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    `_tu_each_0` Nullable(String) CODEC(ZSTD(1)),
+    _tu_rows Int64 CODEC(ZSTD(1)),
+    _tu_count_0 Int64 CODEC(ZSTD(1)),
+    _tu_sum_0 Int128 CODEC(ZSTD(1))
+)
+ENGINE = SummingMergeTree
+ORDER BY (`account_id`, `_tu_bucket`, `_tu_each_0`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
+-- step 17: create api_calls_by_tag feed
+CREATE MATERIALIZED VIEW IF NOT EXISTS ${database}.`_tu_rollup_api_calls_by_tag_feed`
+TO ${database}.`_tu_rollup_api_calls_by_tag` AS
+SELECT
+    `account_id`,
+    fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), toInt64(86400000000))), 'UTC') AS _tu_bucket,
+    _tu_element_0 AS _tu_each_0,
+    sum(_sign) AS _tu_rows,
+    sum(isNotNull(`tokens`) * _sign) AS _tu_count_0,
+    sum(toInt128(ifNull(`tokens`, 0)) * _sign) AS _tu_sum_0
+FROM ${database}.`api_calls_raw`
+ARRAY JOIN arrayFilter((_tu_x, _tu_nth) -> _tu_nth = 1, `tags`, arrayEnumerateUniq(`tags`)) AS _tu_element_0
+WHERE (_sign < 0 OR NOT bitTest(_version, 61))
+GROUP BY `account_id`, `_tu_bucket`, `_tu_each_0`
+HAVING _tu_rows != 0 OR _tu_count_0 != 0 OR _tu_sum_0 != 0;
+
+-- step 18: create api_calls_by_tag
+CREATE OR REPLACE VIEW ${database}.`api_calls_by_tag` AS
+SELECT
+    _tu_start AS bucket,
+    `account_id`,
+    _tu_each_0 AS `tags`,
+    if(sum(_tu_count_0) = 0, NULL, accurateCast(sum(_tu_sum_0), 'Nullable(Int64)')) AS `tokens`
+FROM (
+SELECT toDateTime64(subtractDays(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`_tu_bucket`) - positiveModulo(toUnixTimestamp64Micro(`_tu_bucket`), toInt64(86400000000))), 'UTC')), toDayOfWeek(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`_tu_bucket`) - positiveModulo(toUnixTimestamp64Micro(`_tu_bucket`), toInt64(86400000000))), 'UTC'))) - 1), 6, 'UTC') AS _tu_start, `account_id`, `_tu_each_0`, `_tu_rows`, `_tu_count_0`, `_tu_sum_0`
+FROM ${database}.`_tu_rollup_api_calls_by_tag`
+)
+GROUP BY `_tu_start`, `account_id`, `_tu_each_0`
+HAVING sum(_tu_rows) != 0;
+
+-- stage: {"table":"accounts","end":"b58cfe3562ec","creates":true,"builds":["#1","#2"],"layout":{"name":"accounts","source":"app","relation":"public.accounts","capture":"cdc","columns":[{"name":"id","source_type":"integer","kind":"int32","comment":"The account.","number":1},{"name":"name","source_type":"text","kind":"text","nullable":true,"comment":"What it is called.","number":2,"droppable":true},{"name":"country","source_type":"text","kind":"text","nullable":true,"few_values":true,"comment":"Where it is billed.","number":3,"droppable":true},{"name":"email","source_type":"text","kind":"text","nullable":true,"comment":"Where its invoices go.","number":4,"mask":"hash"},{"name":"phone","source_type":"text","kind":"text","nullable":true,"comment":"Its telephone number.","number":5,"mask":"drop"}],"inputs":[{"name":"email","source_type":"text","kind":"text","nullable":true,"comment":"Where its invoices go.","number":4,"droppable":true}],"key":["id"],"key_enforced":true,"childless":true,"tenant":"id","order_by":["id"],"comment":"The customers of a metered API.","declared":"011f98aab9cba7cd"}}
+
+-- stage: {"table":"subscriptions","end":"804e840fc984","creates":true,"builds":["#3","#4","#5","#6","#7","#8"],"layout":{"name":"subscriptions","source":"app","relation":"public.subscriptions","capture":"cdc","columns":[{"name":"id","source_type":"integer","kind":"int32","comment":"The subscription.","number":1},{"name":"account_id","source_type":"integer","kind":"int32","comment":"Who pays.","number":2},{"name":"plan","source_type":"text","kind":"text","few_values":true,"comment":"starter or pro.","number":3},{"name":"status","source_type":"text","kind":"text","few_values":true,"comment":"active or cancelled.","number":4},{"name":"mrr","source_type":"numeric(8,2)","kind":"decimal","precision":8,"scale":2,"comment":"Its monthly recurring revenue, in dollars.","number":5}],"key":["id"],"key_enforced":true,"childless":true,"tenant":"account_id","order_by":["account_id","id"],"history":["plan","status","mrr"],"comment":"What each account pays by the month.","declared":"db8c25147adf48f2"}}
+
+-- stage: {"table":"api_calls","end":"3d39f0c608fe","creates":true,"builds":["#9","#10","#11","#12","#13","#14","#15","#16","#17","#18"],"layout":{"name":"api_calls","source":"app","relation":"public.api_calls","capture":"cdc","columns":[{"name":"id","source_type":"bigint","kind":"int64","comment":"The call.","number":1},{"name":"account_id","source_type":"integer","kind":"int32","comment":"Who is billed for it.","number":2},{"name":"user_id","source_type":"integer","kind":"int32","comment":"Who made it.","number":3},{"name":"status_code","source_type":"smallint","kind":"int16","comment":"Its HTTP status.","number":4},{"name":"ms","source_type":"integer","kind":"int32","comment":"How long it took, in milliseconds.","number":5},{"name":"tags","source_type":"text[]","kind":"text","array":true,"comment":"Labels that the customer chose.","number":6},{"name":"called_at","source_type":"timestamp with time zone","kind":"timestamptz","comment":"When it was made.","number":8},{"name":"model","source_type":"text","kind":"text","nullable":true,"computed":{"sql":"properties->>'model'","reads":["properties"]}},{"name":"tokens","source_type":"integer","kind":"int32","nullable":true,"computed":{"sql":"(properties->>'tokens')::int","reads":["properties"]}},{"name":"failed","source_type":"boolean","kind":"bool","nullable":true,"computed":{"sql":"status_code >= 500","reads":["status_code"]}}],"inputs":[{"name":"properties","source_type":"jsonb","kind":"text","nullable":true,"number":7},{"name":"voided_at","source_type":"timestamp with time zone","kind":"timestamptz","nullable":true,"number":9}],"where":{"sql":"voided_at IS NULL","reads":["voided_at"]},"key":["id"],"key_enforced":true,"childless":true,"time":"called_at","time_indexed":true,"tenant":"account_id","order_by":["account_id","called_at","id"],"links":{"account":{"table":"accounts","by":["account_id"]}},"metrics":{"error_rate":"count(where failed) / count"},"rollups":{"api_calls_daily":{"grain":"day","timezone":"Asia/Kolkata","by":["model"],"metrics":{"calls":"count","errors":"error_rate","slowest_ms":"max(ms)","p95_ms":"p95(ms)"},"digits":{"ms":2}},"api_calls_by_tag":{"grain":"week","by":["each(tags)"],"metrics":{"tokens":"sum(tokens)"}}},"comment":"Metered calls. Some are reported days late, and support voids a few.","declared":"3684106708e8e4dd"}}
