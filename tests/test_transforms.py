@@ -8,6 +8,7 @@ import pytest
 import airbyte as stand_in
 import debezium
 from harness import sampled
+from trueup.admin.dbt_files import scaffold
 from trueup.sources.airbyte import jobs
 
 USAGE = """
@@ -302,3 +303,52 @@ def test_what_airbyte_landed_is_transformed_with_the_types_of_postgres(project, 
         server.shutdown()
         server.server_close()
         project.run("sql", f"DROP DATABASE {server.source['database']}")
+
+
+@pytest.mark.extended
+def test_generated_inputs_constants_odd_names_and_collations(project):
+    project.pg("""
+        CREATE TABLE t (
+            id int PRIMARY KEY, found int, "a ""b%" text COLLATE "und-x-icu", twice int GENERATED ALWAYS AS (found * 2) STORED
+        );
+        CREATE TABLE u (id int PRIMARY KEY);
+        INSERT INTO t VALUES (1, 1, 'a'), (2, 0, 'a')
+    """)
+    computed = {"early": '"a ""b%" < \'B\'', "share": "8 / twice + found"}
+    project.start({"t": {"computed": computed, "history": ["share"]}, "u": {"computed": {"x": "'{}'"}}}, expect=None)
+    project.pg(
+        "INSERT INTO t VALUES (3, 2, 'a'), (4, 0, 'c'); UPDATE t SET found = 4 WHERE id = 2; INSERT INTO u VALUES (1)"
+    )
+    project.sync(expect=None)
+    wanted = f"SELECT id, {', '.join(computed.values())} FROM t WHERE id < 4"
+    project.assert_same(wanted, "SELECT id, early, share FROM t")
+    project.assert_same(
+        f"SELECT id, s FROM ({wanted}) AS w (id, e, s)", "SELECT id, share FROM t_history WHERE valid_to IS NULL"
+    )
+    assert project.ch("SELECT x FROM u") == [(b"{}",)]
+    assert len(project.run("verify", "t", expect=1).out.splitlines()) == 2
+
+
+@pytest.mark.extended
+def test_an_expression_may_read_bytes_that_are_not_utf8(make_project):
+    project = make_project(create="ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
+    project.pg(r"CREATE TABLE t (id int PRIMARY KEY, name text); INSERT INTO t VALUES (1, E'a\xe9')")
+    project.start({"t": {"computed": {"size": "length(name)", "head": "left(name, 1)"}, "exclude": ["name"]}})
+    project.pg(r"INSERT INTO t VALUES (2, E'b\xe9c'), (3, E'\xe9')")
+    project.sync(expect=None)
+    assert project.ch("SELECT * FROM t ORDER BY id") == [(1, 2, b"a"), (2, 3, b"b")]
+    assert "holds the byte 0xe9" in project.run("verify", expect=1).out
+
+
+@pytest.mark.extended
+def test_an_extract_is_transformed_too(project):
+    project.pg(USAGE)
+    (project.root / "dbt_project" / "models").mkdir(parents=True)
+    scaffold(project.root / "dbt_project", {})
+    (project.root / "dbt_project/models/extracts").mkdir()
+    (project.root / "dbt_project/models/extracts/calls.sql").write_text("select * from public.usage -- all of it")
+    project.start(declared(extract="calls", key=["id"], cursor="changed"))
+    project.pg("UPDATE usage SET deleted_at = now() WHERE id < 20; UPDATE usage SET code = 503 WHERE id > 190")
+    project.sync()
+    assert_usage(project)
+    project.run("verify", "--strict")

@@ -17,7 +17,7 @@ _NODES = {
     "WINDOWFUNC": f"it has a window function. {_ALONE}",
     "SQLVALUEFUNCTION": f"it reads the clock or the session. {_ALONE}",
 }
-# Postgres calls these STABLE only because of the time zone, the date style or the locale, which Trueup fixes.
+# Postgres calls these STABLE only because of settings: the time zone and date style, which Trueup pins, or a locale.
 _STEADY = re.compile(
     r"concat(_ws)?|format|to_(char|date|timestamp|number|jsonb?|tsvector)|date|time(stamp)?(tz)?|timezone|extract|"
     r"date_(trunc|part|add|subtract)|make_timestamptz|(array|row)_to_(string|json)|jsonb?_build_(array|object)|"

@@ -1,7 +1,8 @@
 """Reads a table with its `where` and `computed` in the SELECT, and goes on by batches if a row breaks one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import cached_property
 
 import pyarrow as pa
 from psycopg import pq
@@ -24,10 +25,15 @@ from trueup.schema.values import convert
 
 
 class TransformingReader(TableReader):
-    def __init__(self, database: Database, layout: Layout, relation: Relation, secret: bytes) -> None:
+    def __init__(self, database: Database, layout: Layout, relation: Relation, secret: Callable[[], bytes]) -> None:
         super().__init__(database, layout, relation)
         self._evaluator = Evaluator(database, layout, layout.relation)
-        self._transform = Transform(layout, self._evaluator, secret)
+        self._secret = secret
+
+    @cached_property
+    def _transform(self) -> Transform:
+        """A cursor's look for news needs no secret."""
+        return Transform(self.layout, self._evaluator, self._secret())
 
     def stored_rows(self, rows: str, only: str = "true") -> str:
         """A query for what is stored of the source's `rows`, but with the plain values of hashed columns."""
@@ -55,11 +61,11 @@ class TransformingReader(TableReader):
 
     def _resuming(self, part: str, only: str, connection: Connection | None) -> Iterator[pa.Table]:
         """An error ends a COPY. The same scan is then made again, and the rows that it had given are passed over."""
-        given, last = 0, None
+        given, last, transform = 0, None, self._transform
         try:
             for rows in self._copied(lambda on: self._computed_there(part, only, on), connection):
                 given, last = given + rows.num_rows, rows[-1:]
-                yield self._transform.masked(rows)
+                yield transform.masked(rows)
             return
         except TransientError:
             raise
@@ -68,7 +74,7 @@ class TransformingReader(TableReader):
                 connection.rows("ROLLBACK TO unread")
                 self._evaluator.casts(connection)
         for texts in self.read(part, connection):
-            rows = self._transform.rows(texts, only)
+            rows = transform.rows(texts, only)
             if 0 < given <= rows.num_rows and not self._same_row(rows[given - 1 : given], last):
                 break
             passed, given = min(given, rows.num_rows), max(given - rows.num_rows, 0)

@@ -211,7 +211,7 @@ class BackedSource(Source):
 
     def reader_of(self, layout: Layout, relation: Relation) -> TableReader:
         if layout.is_transformed:
-            return TransformingReader(self.database, layout, relation, self.mask_secret(layout))
+            return TransformingReader(self.database, layout, relation, lambda: self.mask_secret(layout))
         return TableReader(self.database, layout, relation)
 
     def evaluated_in(self, relation: str) -> tuple[Database, str]:
