@@ -11,8 +11,12 @@ DAY_MICROS = 86_400_000_000
 _MOST_RANGES = 200
 
 
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
 def utc_today() -> date:
-    return datetime.now(UTC).date()
+    return utc_now().date()
 
 
 def days_ago(count: int) -> date:

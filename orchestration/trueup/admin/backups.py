@@ -15,6 +15,7 @@ from trueup.schema.record import current_record
 from trueup.store.client import ClickHouse
 from trueup.store.displaced import Displaced
 from trueup.store.ledger import Ledger
+from trueup.store.receipts import DamagedReceiptError, Receipt, receipts
 from trueup.store.states import table_states
 from trueup.store.writer import claim_table, refuse_if_migrating
 from trueup.sync.connections import Connections, restoring
@@ -63,7 +64,7 @@ def _standing_still(connections: Connections) -> Iterator[None]:
             locks.confirm()
 
 
-def restore(workspace: Workspace, place: str, *, replace: bool) -> None:
+def restore(workspace: Workspace, place: str, *, replace: bool, drop_closes: bool = False) -> None:
     current_record(workspace)  # `migrate` would refuse, after the old database had gone
     with Connections(workspace) as connections:
         clickhouse = connections.ledger.clickhouse
@@ -77,7 +78,7 @@ def restore(workspace: Workspace, place: str, *, replace: bool) -> None:
                 locks = connections.source(source).locks
                 if not held.enter_context(locks.holding_if_free(source_lock(source), seconds=1)):
                     raise TrueupError(f"Another Trueup process is following {source}. Stop it first: `trueup down`.")
-            _replace(connections, place, confirm_lock)
+            _replace(connections, place, confirm_lock, drop_closes=drop_closes)
     failpoint("restored")
     try:
         with Connections(workspace) as connections:
@@ -91,18 +92,20 @@ def restore(workspace: Workspace, place: str, *, replace: bool) -> None:
         raise
 
 
-def _replace(connections: Connections, place: str, confirm_lock: Callable[[], None]) -> None:
+def _replace(connections: Connections, place: str, confirm_lock: Callable[[], None], *, drop_closes: bool) -> None:
     """What is there now is dropped only once the backup is in, and its ledger says what is left to do."""
     workspace, clickhouse = connections.workspace, connections.ledger.clickhouse
     displaced = Displaced(clickhouse)
     what = ", ".join(f"DATABASE {ch_name(each)}" for each in clickhouse.databases)
     try:
         with _standing_still(connections):
+            closes = [] if drop_closes else _closes(connections.ledger)
             displaced.put_aside()
             _run(clickhouse, "restore", f"{what}{clickhouse.cluster.on} FROM {_engine(workspace, place)}", place)
         failpoint("restore_copied")
         with Connections(workspace, Ledger(clickhouse)) as restored:
             pending(restored)  # refuses a backup whose migrations this checkout lacks
+            _refuse_to_drop(closes, restored.ledger)
             adopt_backup(restored)
         failpoint("restore_adopted")
         confirm_lock()
@@ -114,6 +117,22 @@ def _replace(connections: Connections, place: str, confirm_lock: Callable[[], No
         except (TrueupError, KeyboardInterrupt):
             log.warning("The restore was cut short. Run `trueup sync`, which finishes or undoes it.")
         raise
+
+
+def _closes(ledger: Ledger) -> list[Receipt]:
+    try:
+        return receipts(ledger)
+    except DamagedReceiptError as error:
+        raise TrueupError(f"{error} Add --drop-closes, as it cannot be told whether the backup has that one.") from None
+
+
+def _refuse_to_drop(closes: list[Receipt], restored: Ledger) -> None:
+    kept = {(each.rollup, each.attempt) for each in receipts(restored)} if closes else set()
+    if lost := [f"{each.close!r} of {each.rollup}" for each in closes if (each.rollup, each.attempt) not in kept]:
+        raise TrueupError(
+            f"The backup is from before the close {', '.join(lost)}, which may have been invoiced. Restore a later "
+            "backup, or add --drop-closes to lose what this one lacks."
+        )
 
 
 def _engine(workspace: Workspace, place: str) -> str:

@@ -7,6 +7,7 @@ from datetime import UTC, tzinfo
 from trueup.admin.resolve_columns import StoredColumns
 from trueup.errors import TransientError, TrueupError
 from trueup.quoting import ch_name, ch_text
+from trueup.schema.closes import RESERVED, adds_up
 from trueup.schema.expressions import bare_code, without_comments
 from trueup.schema.layout import Layout
 from trueup.schema.links import why_not_linked
@@ -65,17 +66,33 @@ def _check_rollup(table: Table, columns: StoredColumns, name: str) -> None:
         here = (*path, "metrics", metric)
         if metric in ("bucket", *dimensions):
             raise columns.error("the rollup already has a column of this name. Rename the metric", *here)
-        for measure in _measures(table, columns, text, zone_named(rollup.timezone), *here):
+        measures = _measures(table, columns, text, zone_named(rollup.timezone), *here)
+        if rollup.closes and (why := _why_not_closed(measures)):
+            raise columns.error(why, *here)
+        for measure in measures:
             if measure.ranks and (column := measure.operand.column):
                 ranked[column.name] = column
                 if is_money(column):
                     mend = f"Use a computed column, such as {column.name}::numeric"
                     raise columns.error(f"money is stored as text, and would be ordered as text. {mend}", *here)
+    if rollup.closes and (taken := [each for each in (*dimensions, *rollup.metrics) if each in RESERVED]):
+        mend = "Rename the metric, or group by a computed column of another name"
+        raise columns.error(f"closes have a column named {taken[0]} of their own. {mend}", *path, "closes")
     for each in rollup.digits:
         if each not in ranked or ranked[each].kind not in NUMBERS:
             hint = suggestion(each, [number for number, column in ranked.items() if column.kind in NUMBERS])
             message = f"only a number that the rollup has a min, max or percentile of can be rounded. {hint}"
             raise columns.error(message, *path, "digits", each)
+
+
+def _why_not_closed(metric: tuple[Measure, ...]) -> str | None:
+    functions = [each.function for each in metric]
+    if adds_up(metric) or functions == ["count_distinct"]:
+        return None
+    if functions == ["sum"]:
+        mend = f"Sum a computed column, such as {metric[0].operand.name}::numeric(18, 6)"
+        return f"a sum of floats is not exact, so it cannot be closed. {mend}"
+    return "only counts, sums and distinct counts can be closed. Move this metric to another rollup"
 
 
 def _dimensions(table: Table, columns: StoredColumns, name: str) -> list[str]:

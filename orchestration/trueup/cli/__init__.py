@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from trueup.cli import care, data, logs, others, reads, setup
+from trueup.cli import billing, care, data, logs, others, reads, setup
 from trueup.cli.output import printable, say
 from trueup.errors import TrueupError
 from trueup.progress import console, log
@@ -23,7 +23,7 @@ app = typer.Typer(
 for command in (
     setup.init, setup.doctor, setup.plan, setup.migrate, data.sync, data.verify, data.status, data.sql,
     reads.query, reads.rows, reads.get, reads.serve, reads.token, reads.mirror, others.connect_info,
-    others.debezium_config, care.metrics, care.erase, care.backup, care.restore,
+    others.debezium_config, billing.close, billing.explain, care.metrics, care.erase, care.backup, care.restore,
     setup.up, setup.down, setup.detach, setup.demo,
 ):  # fmt: skip
     app.command()(command)

@@ -64,10 +64,11 @@ def backup(
 def restore(
     place: Annotated[str, typer.Argument(metavar="PLACE", help="As `backup` printed it.")],
     replace: Annotated[bool, typer.Option("--replace", help="Drop what the database holds now.")] = False,
+    drop_closes: Annotated[bool, typer.Option("--drop-closes", help="Even closes that the backup lacks.")] = False,
 ) -> None:
     """Restore a backup, then catch up with the sources by difference."""
     from trueup.admin.backups import restore
     from trueup.workspace.folder import Workspace
 
-    restore(Workspace.find(), place, replace=replace)
+    restore(Workspace.find(), place, replace=replace, drop_closes=drop_closes)
     say(f"Restored {place}, and caught up. Prove it with `trueup verify`.")

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _LOOKS_AT_ONCE = 64
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ClickHouseFormat = Annotated[
+    str | None, typer.Option("--format", metavar="NAME", help="Any ClickHouse format. A table on a terminal, else TSV.")
+]
 
 
 def sync(follow: Annotated[bool, typer.Option("--follow", help="Go on until interrupted.")] = False) -> None:
@@ -77,7 +80,7 @@ def _summarize(connections: "Connections", failures: dict[str, str]) -> None:
     raise typer.Exit(1 if rejected else 0)
 
 
-def _day(text: str) -> date:
+def parse_day(text: str) -> date:
     try:
         return date.fromisoformat(text.strip())
     except ValueError:
@@ -87,8 +90,8 @@ def _day(text: str) -> date:
 def verify(
     tables: Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="By default, all.")] = None,
     repair: Annotated[bool, typer.Option("--repair", help="Insert the difference.")] = False,
-    since: Annotated[date | None, typer.Option(parser=_day, metavar="DAY", help="The first UTC day.")] = None,
-    until: Annotated[date | None, typer.Option(parser=_day, metavar="DAY", help="The last UTC day.")] = None,
+    since: Annotated[date | None, typer.Option(parser=parse_day, metavar="DAY", help="The first UTC day.")] = None,
+    until: Annotated[date | None, typer.Option(parser=parse_day, metavar="DAY", help="The last UTC day.")] = None,
     dismiss: Annotated[
         bool, typer.Option("--dismiss", help="First forget what is set aside of Debezium's or a join's messages.")
     ] = False,
@@ -193,10 +196,7 @@ def status(as_json: AsJson = False) -> None:
 
 def sql(
     statement: Annotated[str, typer.Argument(metavar="SQL")],
-    output_format: Annotated[
-        str | None,
-        typer.Option("--format", metavar="NAME", help="Any ClickHouse format. A table on a terminal, else TSV."),
-    ] = None,
+    output_format: ClickHouseFormat = None,
 ) -> None:
     """Run SQL on the workspace's ClickHouse."""
     from trueup.schema.expressions import with_calls_replaced

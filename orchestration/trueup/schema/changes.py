@@ -11,6 +11,7 @@ from itertools import chain
 
 from trueup.quoting import ch_name, ch_text
 from trueup.schema import ddl, journals, steps
+from trueup.schema.closes import closing_rollups
 from trueup.schema.expressions import row_hash, words
 from trueup.schema.inheritance import inherited_rows
 from trueup.schema.layout import QUIET_BIT, Layout
@@ -120,7 +121,8 @@ class Alteration:
                 )
             else:
                 yield from self._summary_altered(before[name], summary, refed=name in refed)
-        yield from journals.altered(old, new, _copied)
+        swapped = [each.adjustments_view for each in closing_rollups(new) if each.name in self.rebuilt_rollups]
+        yield from journals.altered(old, new, _copied, swapped)
 
     def _history_lost(self, rollup: str) -> str | None:
         if not self.old.has_sealed or inherited_rows(self.old, self.new, rollup):

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from trueup.schema.changes import Alteration
+from trueup.schema.closes import closing_rollups
 from trueup.schema.inheritance import inherited_rows
+from trueup.schema.journals import carried_over
 from trueup.schema.layout import Layout
 from trueup.schema.lineage import predecessors
 
@@ -37,6 +39,21 @@ def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], 
         elif name in change.rebuilt_rollups:
             keeps = old.has_sealed and inherited_rows(old, new, name)
             yield f"rollup {name} is rebuilt beside the old one and swapped{', with its sealed days' if keeps else ''}"
+    yield from _closes(old, new)
+
+
+def _closes(old: Layout, new: Layout) -> Iterator[str]:
+    before, carried = {each.name: each for each in closing_rollups(old)}, carried_over(old, new)
+    for name in (each.name for each in closing_rollups(new) if each.name not in before):
+        yield f"rollup {name} can be closed from now on"
+    for name, closing in before.items():
+        if closing.table not in carried:
+            yield (
+                f"the closes of {name} are dropped. They last only while it keeps `closes`, its grain, zone, groups, "
+                "metric names and decimal places. To keep them, declare the new rollup under another name"
+            )
+        elif old.generations.get(name) != new.generations.get(name):
+            yield f"the closes of {name} stay, and whatever this changes in closed buckets becomes an adjustment"
 
 
 def _transformed(change: Alteration) -> Iterator[str]:

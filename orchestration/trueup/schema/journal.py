@@ -1,6 +1,6 @@
 """Journals: tables beside a raw table that record its past, which the source cannot give back.
 
-A table's history is one. They share their DDL, their migrations and the check of their definitions.
+A table's history is one, and so are a rollup's closes. They share their DDL, their migrations and their checks.
 """
 
 from dataclasses import dataclass, field
@@ -31,6 +31,8 @@ class Journal:
     """Its rows mean nothing unless these columns keep their values."""
     terms: object = None
     """Nor do they once this changes."""
+    scales: dict[str, int] = field(default_factory=dict)
+    """The decimal places of those of `own` that are amounts. Fewer would change them."""
     ttl: str | None = None
 
     @property

@@ -1,9 +1,11 @@
 """A table's journals, and the steps that make, change and drop them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from trueup.quoting import ch_name, ch_names
 from trueup.schema import ddl, steps
+from trueup.schema.closes import closing_rollups
+from trueup.schema.contributions import ContributionSql
 from trueup.schema.history import history_of
 from trueup.schema.journal import Journal
 from trueup.schema.layout import Layout
@@ -14,7 +16,10 @@ from trueup.schema.types import Column
 
 
 def journals(layout: Layout) -> list[Journal]:
-    return [history_of(layout)] if layout.history else []
+    found = [history_of(layout)] if layout.history else []
+    for closing in closing_rollups(layout):
+        found += [closing.journal(), ContributionSql(closing).journal()]
+    return found
 
 
 def distributed(journal: Journal) -> Step:
@@ -40,13 +45,14 @@ def carried_over(old: Layout, new: Layout) -> dict[str, dict[str, Column]]:
         pairs = ((column, earlier.get(was[column.name].name)) for column in after.columns if column.name in was)
         kept = {column.name: source for column, source in pairs if source and widens(source, column)}
         fixed = tuple(kept[name].name if name in kept else None for name in after.fixed)
-        if (fixed, after.terms) == (before[after.table].fixed, before[after.table].terms):
+        is_rounded = any(after.scales.get(name, 0) < scale for name, scale in before[after.table].scales.items())
+        if (fixed, after.terms) == (before[after.table].fixed, before[after.table].terms) and not is_rounded:
             found[after.table] = kept
     return found
 
 
-def altered(old: Layout, new: Layout, copied: Callable[[Column, Column | None], str]) -> Iterator[Step]:
-    """`copied` gives the value of a new column from that of an old one."""
+def altered(old: Layout, new: Layout, copied: Callable[[Column, Column | None], str], swapped: Collection[str]) -> Iterator[Step]:
+    """`copied` gives the value of a new column from that of an old one. The `swapped` views wait for the second run."""
     before, carried = {each.table: each for each in journals(old)}, carried_over(old, new)
     for journal in (each for each in before.values() if each.table not in carried):
         yield from dropped(journal)
@@ -64,4 +70,4 @@ def altered(old: Layout, new: Layout, copied: Callable[[Column, Column | None], 
             yield from steps.copied(new, copy, rows, f"{', '.join(lost)} in {journal.holds}" if lost else None)
         for name in journal.views:
             if is_copied or journal.views[name] != earlier.views.get(name):
-                yield Step(f"replace {name}", journal.create_view(name))
+                yield Step(f"replace {name}", journal.create_view(name), swaps=name in swapped)

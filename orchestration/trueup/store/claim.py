@@ -2,13 +2,16 @@
 
 import itertools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+import pyarrow as pa
 
 from trueup.errors import TransientError
 from trueup.quoting import ch_text
 from trueup.store.failures import FENCED
 from trueup.store.ledger import Fact, Kind, Ledger
-from trueup.store.rows import Rows
+from trueup.store.rows import BATCH, Rows
 from trueup.store.uploads import RowStream
 
 _COUNTER_BITS = 26
@@ -44,6 +47,12 @@ class Claim:
         self._ledger.clickhouse.run(
             f"INSERT INTO {into} SELECT * FROM ({select}) WHERE {self._fence}", rows, log_comment=self._tag
         )
+
+    def write(self, facts: Sequence[Fact]) -> None:
+        """Unlike `Ledger.write`, this is fenced."""
+        rows = pa.Table.from_pylist(list(map(asdict, facts)))
+        types = dict.fromkeys(rows.column_names, "String") | {"stamp": "UInt64"}
+        self.insert(f"{self._ledger.table} ({', '.join(types)})", f"SELECT * FROM {BATCH}", Rows(rows, types))
 
     def send(self, into: str, fields: str, stream: RowStream) -> None:
         sql = f"INSERT INTO {into} SELECT {fields} FROM {stream.source} WHERE {self._fence}"

@@ -18,7 +18,7 @@ from trueup.store.client import ClickHouse
 FORMAT = 1
 Kind = Literal[
     "ledger", "migration", "claim", "source", "flow", "layout", "table", "day", "seal", "verdict", "proof", "mart",
-    "landing",
+    "landing", "close",
 ]  # fmt: skip
 
 _FACTS = """(kind LowCardinality(String), name String, item String, value String, stamp UInt64)

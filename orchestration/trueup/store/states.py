@@ -144,6 +144,10 @@ class Checkpoint(State):
 class Journals(State):
     history_from: dict[str, int] = {}
     """For each column of the history, the time from which it is there, in Unix microseconds."""
+    explained_from: dict[str, date] = {}
+    """For each rollup that was closed, the first day of which all the rows behind its closes are still stored."""
+    last_close: dict[str, str] = {}
+    """Each rollup's, by name. No later receipt would show that this one has gone."""
 
 
 Part = Storage | FirstLoad | Summaries | Retention | Checkpoint | Journals

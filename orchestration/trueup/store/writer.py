@@ -219,6 +219,13 @@ class Writer:
             self.state = self.state.but(*(each for each in changes if not isinstance(each, Fact)))
             self.ledger.write([self._state_fact(), *(each for each in changes if isinstance(each, Fact))])
 
+    def commit(self, part: Part, fact: Fact) -> None:
+        """Like `save`, for a fact that must not be written once the lock is lost."""
+        with self._lock:
+            state = self.state.but(part)
+            self.claim.write([self.claim.fact("table", self.layout.name, state.text()), fact])
+            self.state = state
+
     def _state_fact(self) -> Fact:
         return self.claim.fact("table", self.layout.name, self.state.text())
 

@@ -10,6 +10,8 @@ from trueup.failpoints import failpoint
 from trueup.locks import table_lock
 from trueup.pipeline.masks import forget_secret_if_unused, mask_secret
 from trueup.schema.changes import Alteration
+from trueup.schema.closes import closing_rollups
+from trueup.schema.contributions import ContributionSql
 from trueup.schema.expressions import within
 from trueup.schema.history import history_table
 from trueup.schema.inheritance import inherited_rows
@@ -122,6 +124,7 @@ def adopt(connections: Connections, name: str, layout: Layout | None, *, staged:
             state, kept = TableState(), set()
             for rejected in (RejectedRows(ledger, claim, known), RejectedRows(ledger, claim, known, messages=True)):
                 rejected.release_all()
+        state, dropped = _carry_closes(ledger, claim, old, layout, state)
         state = state.but(Storage(source=layout.source if layout else "", objects=now))
         void = [fact for fact in ledger.read("seal", name) if fact.item.rpartition("/")[0] not in kept | {UNARCHIVED}]
         renewed = {fact.item for fact in facts}
@@ -130,7 +133,7 @@ def adopt(connections: Connections, name: str, layout: Layout | None, *, staged:
             claim.fact("layout", name, layout.model_dump_json(exclude_defaults=True) if layout else ""),
             claim.fact("table", name, state.text() if layout else ""),
             *(claim.fact("seal", name, "", fact.item) for fact in void if fact.item not in renewed),
-            *facts,
+            *facts, *dropped,
         ])  # fmt: skip
     if old and old.hashed:
         forget_secret_if_unused(ledger)
@@ -176,6 +179,24 @@ def _carry_over(
         name: began[was.name] for name, was in carried.items() if was.name in began and name not in change.redefined
     }
     return state.but(known, checkpoint, state.journals.but(history_from=began)), facts
+
+
+def _carry_closes(
+    ledger: Ledger, claim: Claim, old: Layout | None, new: Layout | None, state: TableState
+) -> tuple[TableState, list[Fact]]:
+    """Also return the facts that drop the receipts of closes whose lines the plan dropped."""
+    if not old or not closing_rollups(old):
+        return state, []
+    carried, known = carried_over(old, new) if new else {}, state.journals
+    lost = [each.name for each in closing_rollups(old) if each.table not in carried]
+    explained = [each.name for each in closing_rollups(old) if ContributionSql(each).table in carried]
+    first = state.first_open_day(old, utc_today())  # a longer retention brings back raw rows, and not those of closes
+    known = known.but(
+        explained_from={name: max(day, first) for name, day in known.explained_from.items() if name in explained},
+        last_close={name: last for name, last in known.last_close.items() if name not in lost},
+    )
+    void = [claim.fact("close", name, "", fact.item) for name in lost for fact in ledger.read("close", name)]
+    return state.but(known), void
 
 
 def _inherit(

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from trueup.days import Day
 
-CheckName = Literal["source", "rollup", "retention", "definition", "history", "stale", "rejected"]
-"""`stale` is a sealed day that the source has changed since. Unlike the first five, it blocks nothing."""
+CheckName = Literal["source", "rollup", "retention", "definition", "history", "close", "stale", "rejected"]
+"""`stale` is a sealed day that the source has changed since. Unlike the first six, it blocks nothing."""
 
-AGREEMENT_CHECKS: tuple[CheckName, ...] = ("source", "rollup", "retention", "definition", "history")
+AGREEMENT_CHECKS: tuple[CheckName, ...] = ("source", "rollup", "retention", "definition", "history", "close")
 
 
 @dataclass

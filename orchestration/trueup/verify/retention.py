@@ -1,22 +1,28 @@
 """TTL agreement: a day is whole and equal, or expired and equal to its seal."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from trueup.days import EVERY_DAY, Day, Days, differing, in_order
+from trueup.pipeline.converter import Converter
 from trueup.schema.layout import GRACE_DAYS
 from trueup.store.seals import Seals, seal_expired
 from trueup.store.summaries import SummaryTable
-from trueup.sync.history import reseal, rollups_from_source
+from trueup.sync.history import FromSource, reseal, rollups_from_source
 from trueup.sync.table import Table
 from trueup.verify.findings import Finding
+from trueup.verify.stale import changed_groups
+
+OnSealed = Callable[[FromSource, set[Day], Converter], None]
+"""Is shown a rollup's sealed days as they were just read from the source, and which of them are stale."""
+_DAYS_WITH_EXAMPLES = 30
 
 
-def check_retention(table: Table, days: Days, *, repair: bool) -> list[Finding]:
+def check_retention(table: Table, days: Days, *, repair: bool, on_sealed: OnSealed | None = None) -> list[Finding]:
     return [
         *_unsealed(table),
         *_pruned_days(table, days),
-        *_expired_days(table, days, repair=repair),
+        *_expired_days(table, days, on_sealed, repair=repair),
     ]
 
 
@@ -53,7 +59,7 @@ def _pruned_days(table: Table, days: Days) -> Iterator[Finding]:
             yield Finding("retention", table.name, day, problem)
 
 
-def _expired_days(table: Table, days: Days, *, repair: bool) -> Iterator[Finding]:
+def _expired_days(table: Table, days: Days, on_sealed: OnSealed | None, *, repair: bool) -> Iterator[Finding]:
     state = table.state()
     expired = [
         (s, days.since(s.first_live_day(table.today)).before(state.closed))
@@ -62,7 +68,7 @@ def _expired_days(table: Table, days: Days, *, repair: bool) -> Iterator[Finding
     ]
     raw, at_source = table.raw, EVERY_DAY.since(table.first_unpruned_day)
     scopes = [(summary, scope.since(table.first_unpruned_day)) for summary, scope in expired]
-    with rollups_from_source(table, scopes) as (built, _):
+    with rollups_from_source(table, scopes) as (built, converter):
         fresh = {each.stored.summary.name: each for each in built}
         for summary, scope in expired:
             if not scope:
@@ -77,9 +83,12 @@ def _expired_days(table: Table, days: Days, *, repair: bool) -> Iterator[Finding
                 mend = "Run `trueup verify --repair`" if day in mendable else _backfill(table, day)
                 mend = mend if day in at_source else "The source has pruned it: restore a backup"
                 yield Finding("retention", summary.name, day, f"differs from its seal. {mend}")
-            for day in in_order(stale - altered):
+            for n, day in enumerate(in_order(stale - altered)):
                 problem = f"stale: the source changed after this day was sealed. {_backfill(table, day)}"
-                yield Finding("stale", summary.name, day, problem)
+                groups = changed_groups(table, rebuilt, day) if rebuilt and day and n < _DAYS_WITH_EXAMPLES else []
+                yield Finding("stale", summary.name, day, problem, groups)
+            if on_sealed and rebuilt:
+                on_sealed(rebuilt, stale, converter)
             if repair and rebuilt and mendable:
                 with table.lock() as writer:
                     reseal(writer, rebuilt, Days.of(mendable))

@@ -12,10 +12,11 @@ from trueup.sync.handover import objects_of
 from trueup.sync.history import rebuild_sealed
 from trueup.sync.routine import seal_due
 from trueup.sync.table import Table
+from trueup.verify.closes import check_closes
 from trueup.verify.definitions import check_definitions, mend_definitions, unswapped
 from trueup.verify.findings import Finding, Report
 from trueup.verify.history import check_history
-from trueup.verify.retention import check_retention
+from trueup.verify.retention import OnSealed, check_retention
 from trueup.verify.source import check_source
 from trueup.verify.summaries import check_summary, mend_summary
 from trueup.verify.verdicts import clock, kept_days, record_failure, record_verdict, verdict_on
@@ -23,11 +24,11 @@ from trueup.verify.verdicts import clock, kept_days, record_failure, record_verd
 _MOST_REJECTED_SHOWN = 20
 
 
-def verify(table: Table, days: Days = EVERY_DAY, *, repair: bool = False, reseal: bool = False) -> Report:
+def verify(table: Table, days: Days = EVERY_DAY, *, repair: bool = False, reseal: bool = False, on_sealed: OnSealed | None = None) -> Report:
     """`reseal` lets a repair rebuild stale sealed days, which is a backfill of them."""
     ledger, began = table.ledger, clock(table.ledger)
     try:
-        report = _verified(table, days, repair=repair, reseal=reseal)
+        report = _verified(table, days, on_sealed, repair=repair, reseal=reseal)
     except TrueupError as error:
         with suppress(TrueupError):  # ClickHouse itself may be what is out of reach
             record_failure(ledger, table.name, f"the last check could not run. {error}")
@@ -40,7 +41,7 @@ def verify(table: Table, days: Days = EVERY_DAY, *, repair: bool = False, reseal
     return report
 
 
-def _verified(table: Table, days: Days, *, repair: bool, reseal: bool) -> Report:
+def _verified(table: Table, days: Days, on_sealed: OnSealed | None, *, repair: bool, reseal: bool) -> Report:
     altered = check_definitions([table])[table.name]
     if altered and repair:
         mend_definitions(table)
@@ -48,7 +49,7 @@ def _verified(table: Table, days: Days, *, repair: bool, reseal: bool) -> Report
         return Report(table.name, findings=altered, undecided="its rows cannot be compared until that is mended")
     require_loaded(table)
     drop_abandoned(table.ledger.clickhouse)
-    report = _check(table, days, repair=repair)
+    report = _check(table, days, repair=repair, on_sealed=on_sealed)
     if repair and days == EVERY_DAY and table.source.repair_settles_messages and table.source.can_scan:
         dismiss(table, rows=False)  # whatever those messages said, the source has now been asked
     faulty = {finding.day for finding in report.findings if finding.check != "rejected"}
@@ -112,7 +113,7 @@ def require_loaded(table: Table) -> None:
         raise TrueupError(f"{table.name} is not loaded yet. Run `trueup sync`, or wait for the one that runs.")
 
 
-def _check(table: Table, days: Days, *, repair: bool) -> Report:
+def _check(table: Table, days: Days, *, repair: bool, on_sealed: OnSealed | None = None) -> Report:
     report = Report(table.name)
     seal_due(table)
     state = table.state()
@@ -127,7 +128,8 @@ def _check(table: Table, days: Days, *, repair: bool) -> Report:
         report.findings += findings
         if repair and summary.is_rollup:
             mend_summary(table, summary, findings)
-    report.findings += check_retention(table, days, repair=repair)
+    report.findings += check_retention(table, days, repair=repair, on_sealed=on_sealed)
+    report.findings += check_closes(table)
     report.findings += rejected_findings(table)
     mend = "Run `trueup sync`, or wait for the one that runs"
     if unfilled := state.unfilled(table.layout, table.today):

@@ -16,7 +16,7 @@ from trueup.store.states import State
 from trueup.sync.table import Table
 from trueup.verify.findings import AGREEMENT_CHECKS, Report
 
-_CHECKED_EACH_TIME = ("fault/rejected/", "fault/definition/", "fault/history/", "undecided")
+_CHECKED_EACH_TIME = ("fault/rejected/", "fault/definition/", "fault/history/", "fault/close/", "undecided")
 
 
 class Schedule(State):
@@ -127,7 +127,7 @@ def record_verdict(ledger: Ledger, report: Report, checked: Days, known: set[Day
         if fact.item.startswith(_CHECKED_EACH_TIME)
         or (fact.item.startswith(("fault/", "doubt/")) and day_from_text(fact.item.rpartition("/")[2]) in checked)
     }
-    if not report.undecided and not any(each.check in ("definition", "history") for each in report.unmended):
+    if not report.undecided and not any(each.check in ("definition", "history", "close") for each in report.unmended):
         spoiled = {each.day for each in report.unmended} | report.unproved_days.keys()
         passed |= {f"proved/{day_text(day)}": "proved" for day in known - spoiled if day in checked}
         passed |= {"whole": "checked"} if checked == EVERY_DAY else {}

@@ -52,6 +52,8 @@ class Schedules(Section):
     """When tables with no stream get a full difference, and Airbyte syncs."""
     dbt: Cron = "*/5 * * * *"
     """When dbt models are built."""
+    close: Cron | None = None
+    """When rollups with `closes` [close what has ended](billing.md#close-on-a-schedule). By default, never."""
     repair: bool = False
     """Whether checks in Dagster repair what they find."""
 
@@ -231,6 +233,8 @@ class Declaration(Section):
                 message = f"only a postgres source takes `{given[0]}`, and {table.source} is {kind}. Remove it"
                 raise MisplacedError(message, "tables", name, given[0])
             taken.update([name, f"{name}_raw", *table.rollups, *([f"{name}_history"] if table.history else [])])
+            closing = [each for each, rollup in table.rollups.items() if rollup.closes]
+            taken.update(f"{each}_{view}" for each in closing for view in ("closed", "adjustments"))
             if clash := [each for each, uses in taken.items() if uses > 1]:
                 raise MisplacedError(
                     f"{clash[0]!r} would name two things in ClickHouse. Tables, rollups and the views that "

@@ -27,9 +27,14 @@ class Rollup(Section):
     """By name: a [metric](metrics.md#metrics), or the name of one of the table's."""
     digits: dict[str, Annotated[int, Field(ge=1, le=15)]] = {}
     """By column: [round to this many significant digits](metrics.md#rounding) for min, max and percentiles."""
+    closes: bool = False
+    """Its periods can be [closed](billing.md), in the views `<rollup>_closed` and `<rollup>_adjustments`."""
 
     @model_validator(mode="after")
     def _holds_a_bucket(self) -> Self:
+        if self.closes and self.retention_days:
+            message = "closes are compared with all of the rollup's buckets, so those cannot expire. Remove this"
+            raise MisplacedError(message, "retention_days")
         days = _LONGEST_BUCKET_DAYS.get(self.grain, 1)
         if self.retention_days and self.retention_days < days:
             message = f"only whole buckets are shown, so a {self.grain} rollup has to keep at least {days} days"

@@ -1,0 +1,146 @@
+"""A closing rollup's lines: their journal, their views, and the difference that a close books.
+
+Lines are written under an attempt's number. They count once the ledger has a receipt with that number.
+"""
+
+from collections.abc import Iterable
+
+from trueup.errors import TrueupError
+from trueup.quoting import ch_name, ch_names, ch_text
+from trueup.schema.journal import Journal, optional
+from trueup.schema.layout import Layout
+from trueup.schema.measures import Measure
+from trueup.schema.placement import DATABASE, named
+from trueup.schema.rollups import BUCKET, RollupSql
+from trueup.schema.sums import summed_column
+from trueup.schema.types import FLOATS, MOST_DIGITS, Column
+from trueup.workspace.sections import suggestion
+
+ATTEMPT = "_tu_attempt"
+CLOSE = "_tu_close"
+ADJUSTMENT = "_tu_adjustment"
+TIME = "DateTime64(6, 'UTC')"
+RESERVED = ("close", "adjustment", "change", "row")
+"""Columns of the views and of `explain`."""
+
+
+def closing_rollups(layout: Layout) -> list["ClosingSql"]:
+    return [ClosingSql(layout, name) for name, rollup in layout.rollups.items() if rollup.closes]
+
+
+def closing_named(layouts: Iterable[Layout], name: str) -> "ClosingSql":
+    owners = {rollup: layout for layout in layouts for rollup in layout.rollups}
+    closing = [rollup for rollup, layout in owners.items() if layout.rollups[rollup].closes]
+    if name in closing:
+        return ClosingSql(owners[name], name)
+    mend = "`closes: true`, then run `trueup plan` and `trueup sync`."
+    if name in owners:
+        raise TrueupError(f"{name} has no closes. Give it {mend}")
+    hint = suggestion(name, closing) if closing else f"Give a rollup {mend}"
+    raise TrueupError(f"No rollup {name[:100]!r} with closes is in ClickHouse. {hint}")
+
+
+def adds_up(metric: tuple[Measure, ...]) -> bool:
+    """Whether it is the exact sum of what each row adds."""
+    measure, column = metric[0], metric[0].operand.column
+    is_exact_sum = measure.function == "sum" and column is not None and column.kind not in FLOATS
+    return len(metric) == 1 and (measure.function == "count" or is_exact_sum)
+
+
+def before(edge: int | str) -> str:
+    """Holds for the buckets that begin before this time, in Unix microseconds."""
+    return f"toUnixTimestamp64Micro({BUCKET}) < {edge}"
+
+
+def kept_column(column: Column) -> Column:
+    """Its type in a journal does not depend on what the source's statistics and constraints are now."""
+    return optional(column).model_copy(update={"few_values": False})
+
+
+class ClosingSql:
+    def __init__(self, layout: Layout, name: str) -> None:
+        self.layout, self.name, self.rollup = layout, name, RollupSql(layout, name)
+        self.table = f"_tu_closed_{name}"
+        self.closed_view, self.adjustments_view = f"{name}_closed", f"{name}_adjustments"
+        self.groups = [kept_column(each) for each in self.rollup.dimensions]
+        self.grain = ch_names([BUCKET, *(each.name for each in self.groups)])
+        self.amounts = {metric: f"_tu_amount_{n}" for n, metric in enumerate(sorted(self.rollup.metrics))}
+        """By metric: its column in the journals."""
+        self.scales = {column: self._scale(metric) for metric, column in self.amounts.items()}
+        self.wide_types = {column: f"Decimal({MOST_DIGITS}, {scale})" for column, scale in self.scales.items()}
+        self.terms = (self.rollup.declared.grain, self.rollup.declared.timezone, tuple(self.amounts))
+
+    def _scale(self, metric: str) -> int:
+        (measure,) = self.rollup.metrics[metric]
+        column = measure.operand.column
+        return summed_column(column).scale if column and measure.function == "sum" else 0
+
+    def journal(self) -> Journal:
+        attempts, edge = (f"tupleElement({self._receipts()}, {n})" for n in (1, 2))
+        committed = f"{named(self.table)} WHERE has({attempts}, {ATTEMPT})"
+        pending = self.difference(self.rollup.view(DATABASE), committed, edge)
+        return Journal(
+            name=self.closed_view,
+            table=self.table,
+            holds=f"the closes of {self.name}",
+            columns=tuple(self.groups),
+            own={ATTEMPT: "UInt64", CLOSE: "String", ADJUSTMENT: "Bool", BUCKET: TIME} | self.wide_types,
+            engine="MergeTree",
+            order=(*(each.name for each in self.groups[:1]), ATTEMPT, BUCKET),
+            shard_key="rand()",
+            views={
+                self.closed_view: self.shown(committed, f"{CLOSE} AS close", f"{ADJUSTMENT} AS adjustment"),
+                self.adjustments_view: self.shown(f"(\n{pending}\n)"),
+            },
+            fixed=tuple(each.name for each in self.groups),
+            terms=self.terms,
+            scales=self.scales,
+        )
+
+    def _receipts(self) -> str:
+        """One subquery gives the attempts and the last edge, so a close that ends meanwhile is in both or neither."""
+        latest = (
+            f"SELECT argMax(value, stamp) AS _tu_receipt FROM {named('_tu_ledger')} "
+            f"WHERE kind = 'close' AND name = {ch_text(self.name)} GROUP BY item HAVING _tu_receipt != ''"
+        )
+        attempts = "groupArray(JSONExtractUInt(_tu_receipt, 'attempt'))"
+        edge = "maxOrNull(JSONExtractInt(_tu_receipt, 'edge'))"
+        return f"(SELECT tuple({attempts}, {edge}) FROM ({latest}))"
+
+    def shown(self, lines: str, *first: str) -> str:
+        """Stored lines, under the names and types of the rollup's view."""
+        fields = [*first, f"{BUCKET} AS bucket", *(ch_name(each.name) for each in self.groups)]
+        for metric, type_ in self.metric_types().items():
+            fields.append(f"accurateCast({self.amounts[metric]}, {ch_text(type_)}) AS {ch_name(metric)}")
+        return "SELECT\n    " + ",\n    ".join(fields) + f"\nFROM {lines}"
+
+    def metric_types(self) -> dict[str, str]:
+        """A sum of no values is booked as 0, so none is NULL."""
+        types = self.rollup.metric_types().items()
+        return {metric: type_[len("Nullable(") : -1] if "Nullable" in type_ else type_ for metric, type_ in types}
+
+    def difference(self, live: str, closed: str, edge: int | str) -> str:
+        """The one operation: the rollup's finished rows before `edge`, less the lines that follow FROM in `closed`."""
+        groups = "".join(f", {ch_name(each.name)}" for each in self.groups)
+        wanted = ", ".join(
+            f"CAST(ifNull({ch_name(metric)}, 0) AS {self.wide_types[column]}) AS {column}"
+            for metric, column in self.amounts.items()
+        )
+        stored = ", ".join(f"negate({column})" for column in self.scales)
+        return self.netted(
+            f"SELECT assumeNotNull(bucket) AS {BUCKET}{groups}, {wanted} FROM (\n{live}\n)\n"
+            f"WHERE isNotNull(bucket) AND {before(edge)}\n"
+            f"UNION ALL\nSELECT {self.grain}, {stored} FROM {closed}"
+        )
+
+    def netted(self, lines: str) -> str:
+        sums = ", ".join(f"sum({column}) AS {column}" for column in self.scales)
+        some = " OR ".join(f"{column} != 0" for column in self.scales)
+        return f"SELECT {self.grain}, {sums} FROM (\n{lines}\n)\nGROUP BY {self.grain}\nHAVING {some}"
+
+    def line_text(self) -> str:
+        """What is hashed of a line. It is text, so a wider type or a new name for a column leaves it as it is."""
+        names = [CLOSE, ADJUSTMENT, BUCKET, *(each.name for each in self.groups), *self.scales]
+        texts = (f"toString({ch_name(name)})" for name in names)
+        fields = (f"ifNull(concat(toString(length({text})), ':', {text}, ','), '-,')" for text in texts)
+        return f"concat({', '.join(fields)}, '\\n')"

@@ -1,0 +1,81 @@
+"""Comparing the raw rows' contributions with those that closes have stored, and storing the difference."""
+
+from collections.abc import Iterator
+from datetime import date
+
+from trueup.days import EVERY_DAY, Days, day_from_text
+from trueup.schema.closes import ClosingSql, before
+from trueup.schema.contributions import DAY, LISTED, SIGN, ContributionSql
+from trueup.schema.expressions import within
+from trueup.store.claim import Claim
+from trueup.store.closes import of_attempts
+from trueup.store.ledger import Ledger
+from trueup.store.raw import RawTable
+
+_CELLS_A_DAY = 4096
+_DAYS_A_STATEMENT = 31
+
+
+class ChangedDays:
+    """The days that writers change from now on. Ask while holding the table's lock, when all have been recorded."""
+
+    def __init__(self, ledger: Ledger, table: str) -> None:
+        self._ledger, self._table = ledger, table
+        self._seen = set(ledger.read("day", table))
+
+    def among(self, days: Days) -> Days:
+        changed = (day_from_text(fact.item) for fact in set(self._ledger.read("day", self._table)) - self._seen)
+        return Days.of(day for day in changed if day in days).widened()
+
+
+class Contributions:
+    """Those to the buckets before `edge`, and those that are stored under `attempts`."""
+
+    def __init__(self, raw: RawTable, closing: ClosingSql, attempts: list[int], edge: int) -> None:
+        self._raw, self._clickhouse, self._attempts, self._edge = raw, raw.clickhouse, attempts, edge
+        self.sql = ContributionSql(closing)
+        self._name = raw.clickhouse.table(self.sql.table)
+
+    def _wanted(self, days: Days) -> str:
+        return f"{self.sql.of_raw(self._raw.name, self._raw.within(days))} AND {before(self._edge)}"
+
+    def _stored(self, days: Days, sign: str = SIGN) -> str:
+        chosen = f"{of_attempts(self._attempts)} AND {within(DAY, days)}"
+        return f"SELECT {self.sql.content}, {sign} FROM {self._name} WHERE {chosen}"
+
+    def _both(self, days: Days) -> str:
+        return f"{self._wanted(days)} UNION ALL {self._stored(days, f'negate({SIGN})')}"
+
+    def _unequal(self, days: Days, by: str) -> str:
+        return f"SELECT {by} FROM ({self._both(days)}) GROUP BY {by} HAVING sum(toInt64({self.sql.hash}) * {SIGN}) != 0"
+
+    def differing_days(self, days: Days) -> Days:
+        return Days.of(day for (day,) in self._clickhouse.rows(self._unequal(days, DAY.name)))
+
+    def differences(self, days: Days) -> Iterator[str]:
+        """SELECTs of signed contributions. Checksums narrow them down first, so few rows are grouped."""
+        cell = f"{DAY.name}, {self.sql.hash} % {_CELLS_A_DAY}"
+        for some in _in_slices(self.differing_days(days)) if days else ():
+            suspects = f"SELECT * FROM ({self._both(some)}) WHERE ({cell}) GLOBAL IN ({self._unequal(some, cell)})"
+            yield self.sql.netted(suspects)
+
+    def true_up(self, claim: Claim, days: Days, listed: str) -> None:
+        """Under the last of the attempts. After the last day that has any, the difference is a plain copy."""
+        if not days:
+            return
+        last = self._clickhouse.value(f"SELECT maxOrNull({DAY.name}) FROM ({self._stored(days)})")
+        first_new = date.fromordinal(last.toordinal() + 1) if last else date.min
+        selects = list(self.differences(days.before(first_new)))
+        if new := days.since(first_new):
+            selects.append(self._wanted(new))
+        for select in selects:
+            claim.insert(self._name, self.sql.stored_as(select, self._attempts[-1], listed))
+
+    def listed(self) -> str:
+        return self.sql.netted(f"{self._stored(EVERY_DAY)} AND {LISTED}")
+
+
+def _in_slices(days: Days) -> Iterator[Days]:
+    each = [date.fromordinal(n) for first, last in days.ranges for n in range(first.toordinal(), last.toordinal() + 1)]
+    for start in range(0, len(each), _DAYS_A_STATEMENT):
+        yield Days.of(each[start : start + _DAYS_A_STATEMENT])
