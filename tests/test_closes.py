@@ -7,13 +7,22 @@ import json
 import signal
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from http.client import HTTPConnection
 
+import dagster as dg
 import pytest
+import yaml
 
 from harness import comparable, connect, pass_midnight, sampled, wait_for
+from trueup.admin import dbt_files
+from trueup.defs import build_definitions
+from trueup.defs.once import build_everything
+from trueup.local.processes import free_port
+from trueup.query import TrueupError
+from trueup.query import connect as reader
 
 TODAY = datetime.now(UTC).date()
 METRICS = {"calls": "count", "tokens": "sum(tokens)", "cost": "sum(cost)", "seats": "count_distinct(member)"}
@@ -180,7 +189,9 @@ def test_a_line_or_a_receipt_that_was_changed_by_hand_fails_verify(project):
 
     def field(value):
         text = f"{value:%F %T.%f}" if isinstance(value, datetime) else str(value).lower()
-        text = f"{value.normalize():f}" if isinstance(value, Decimal) else value.decode() if type(value) is bytes else text
+        text = (
+            f"{value.normalize():f}" if isinstance(value, Decimal) else value.decode() if type(value) is bytes else text
+        )
         return "-," if value is None else f"{len(text)}:{text},"
 
     lines = project.ch(f"SELECT * EXCEPT ({', '.join(METRICS)}), calls, cost, seats, tokens FROM bill_closed")
@@ -226,7 +237,7 @@ def test_a_change_to_an_expired_day_is_booked_and_pruning_is_not(project):
     said = project.run("verify", expect=1).out
     assert f"account=2, model=small, bucket={day(12)} 00:00:00, calls=+1, tokens=+1000, cost=+1" in said
     preview = table_of(project.run("close", "bill", "second", "--until", day(5), "--dry-run"))
-    assert [(line["adjustment"], line["tokens"]) for line in preview] == [("true", "7"), ("true", "1000")]
+    assert [(line["adjustment"], line["tokens"]) for line in preview] == [("true", "1000"), ("true", "7")]
     assert project.ch("SELECT sum(tokens) FROM bill_adjustments") == [(7,)]
     assert close(project, "second", 5)["totals"]["tokens"] == "1007"
     assert listed(explained(project, "second")) == [
@@ -364,7 +375,13 @@ def test_a_migration_keeps_closes_or_names_their_loss(project):
     assert listed(explained(project)) == [("after", "id=12", 0), ("before", "id=12", -tokens_of(project, 12))]
 
     narrower = {"metrics": METRICS | {"cost": "sum(tokens)"}}
-    for change in ({"closes": False}, narrower, {"by": []}, {"metrics": {"calls": "count"}}, {"timezone": "Asia/Tokyo"}):
+    for change in (
+        {"closes": False},
+        narrower,
+        {"by": []},
+        {"metrics": {"calls": "count"}},
+        {"timezone": "Asia/Tokyo"},
+    ):
         project.declare(declared(bill | change))
         result = project.run("plan", expect=2)
         assert "the closes of bill" in result.out + result.err
@@ -379,7 +396,7 @@ def test_a_mask_reaches_the_rows_behind_adjustments(project, monkeypatch):
     start(project)
     close(project, "first", 10)
     replan(project, "--allow-destructive", mask={"member": "hash"})
-    assert project.ch("SELECT count(), count(member) FROM _tu_behind_bill") == [(200, 0)]
+    project.assert_same(f"SELECT id, NULL FROM usage WHERE at < '{day(10)}'", "SELECT id, member FROM _tu_behind_bill")
     assert close(project, "second", 10)["lines"] == 0
     project.run("verify")
 
@@ -430,3 +447,104 @@ def test_a_backup_from_before_a_close_is_refused_without_a_flag(make_project, tm
     assert closed(project) == invoiced
     assert_billed(project, 10)
     project.run("verify")
+
+
+@pytest.mark.extended
+def test_erase_removes_the_rows_behind_adjustments_and_never_a_line(project):
+    start(project)
+    close(project, "first", 10)
+    late(project, 500, 12, account=7)
+    late(project, 501, 12, tokens=7)
+    close(project, "second", 10)
+    invoiced = closed(project)
+    project.pg("DELETE FROM usage WHERE id = 500")
+    project.sync()
+    project.ch("OPTIMIZE TABLE usage_raw FINAL")
+    assert "It holds no member" in project.run("erase", "usage", "member=member 500").out
+    assert not project.ch("SELECT * FROM _tu_behind_bill WHERE id = 500 OR member = 'member 500'")
+    assert listed(explained(project, "second")) == [
+        ("after", "id=501", 7),
+        ("remainder", "rows that have expired or were erased", 1000),
+    ]
+    assert "still holds this account in 1 line" in project.run("erase", "usage", "account=7").out
+    assert closed(project) == invoiced and close(project, "third", 10)["totals"]["tokens"] == "-1000"
+    assert_billed(project, 10)
+
+
+def test_a_tenant_reads_only_its_own_lines(project, monkeypatch):
+    project.pg(f"{TABLE}; ALTER TABLE usage ALTER tokens TYPE bigint; CREATE TABLE other (id int PRIMARY KEY)")
+    project.start(declared() | {"other": None})
+    close(project, "it's {first}", 10)
+    late(project, 500, 12, tokens=2**62)
+    late(project, 501, 12, account=2)
+    project.sync()
+    [(owed,)] = project.pg(f"SELECT sum(cost) FROM usage WHERE account = 1 AND id < 500 AND at < '{day(10)}'")
+    own = reader(project.root, tenant=1)
+    assert sum(line["cost"] for line in own.closed("bill", "it's {first}").to_dicts()) == owed
+    assert [(line["account"], line["tokens"]) for line in own.adjustments("bill").to_dicts()] == [(1, 2**62)]
+    assert reader(project.root).adjustments("bill").arrow.num_rows == 2
+    with pytest.raises(TrueupError, match="no close named"):
+        own.closed("bill", "' OR true --")
+
+    monkeypatch.setenv("TRUEUP_TOKEN_SECRET", "0123456789abcdef" * 3)
+    project.spawn("serve", "--port", port := free_port())
+
+    def call(path, table="usage", **body):
+        token = project.run("token", "--tenant", "2", "--table", table).out.strip()
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
+        with suppress(ConnectionError):
+            (connection := HTTPConnection("127.0.0.1", port)).request("POST", path, json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    assert {line["account"] for line in wait_for(lambda: call("/v1/closed", rollup="bill"), "it")[1]["rows"]} == {2}
+    assert [line["tokens"] for line in call("/v1/adjustments", rollup="bill")[1]["rows"]] == [1000]
+    assert call("/v1/closed", "other", rollup="bill")[0] == call("/v1/adjustments", "other", rollup="bill")[0] == 403
+    assert call("/v1/closed", rollup="bill", tenant=1)[0] == 422
+
+
+@pytest.mark.dagster
+@pytest.mark.extended
+def test_dagster_closes_only_when_a_run_names_a_period(project):
+    project.pg(TABLE)
+    project.declare(declared(), schedules={"close": "0 6 * * *"})
+    project.run("plan")
+    definitions = build_definitions(project.root)
+    with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
+        assert build_everything(project.root, instance) and not closed(project)
+
+        def scheduled(back):
+            at = datetime.fromisoformat(f"{day(back)}T06:00Z")
+            context = dg.build_schedule_context(instance, at, repository_def=definitions.get_repository_def())
+            [request] = (
+                definitions.resolve_schedule_def("trueup_close_bill_schedule").evaluate_tick(context).run_requests
+            )
+            job = definitions.resolve_job_def("trueup_close_bill")
+            [made, _] = job.execute_in_process(request.run_config, instance).asset_materializations_for_node(
+                "close_bill"
+            )
+            return made.metadata["receipt"].value
+
+        receipt = scheduled(5)
+        assert receipt == close(project, f"until-{day(5)}", 5)
+        assert_billed(project, 5)
+        by_hand = close(project, "by hand", 3)
+        assert scheduled(3) == by_hand
+
+
+def test_the_views_are_dbt_sources(project):
+    project.pg(TABLE)
+    project.declare(declared())
+    dbt_files.scaffold(project.root / "dbt_project", {})
+    project.run("plan")
+    project.run("migrate")
+    [source] = yaml.safe_load((project.root / "dbt_project/models/trueup/usage.yml").read_text())["sources"]
+    columns = {
+        table["name"]: [(each["name"], each.get("data_type")) for each in table["columns"]]
+        for table in source["tables"]
+    }
+    for view in ("bill_closed", "bill_adjustments"):
+        live = project.ch(
+            f"SELECT name, type FROM system.columns WHERE database = currentDatabase() AND table = '{view}'"
+        )
+        assert columns[view] == [(name.decode(), type_.decode()) for name, type_ in live]

@@ -41,6 +41,8 @@ def test_the_routes_and_their_tokens(project, monkeypatch):
         "/v1/query",
         "/v1/rows",
         "/v1/get",
+        "/v1/closed",
+        "/v1/adjustments",
     }
     assert {c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
     where = [{"column": "attempts", "operator": "in", "value": [1, 2]}, "status!=sent"]

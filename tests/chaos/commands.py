@@ -12,7 +12,7 @@ from harness import Result
 
 _PRELOADED = [
     "chaos.commands", "trueup.cli", "trueup.admin.backups", "trueup.admin.plan", "trueup.admin.status",
-    "trueup.admin.dbt", "trueup.verify.table", "trueup.verify.alerts", "pyarrow.acero",
+    "trueup.admin.close", "trueup.admin.dbt", "trueup.verify.table", "trueup.verify.alerts", "pyarrow.acero",
 ]  # fmt: skip
 _WRITES = re.compile(r"\s*(INSERT|CREATE|ALTER|DROP|RENAME|RESTORE|BACKUP)")
 PATIENCE = 180

@@ -41,17 +41,12 @@ def before_any_sync(world):
     shown, _ = _status(world)
     reports, _ = _verify(world) if world.rng.random() < 0.5 else ({}, "")
     for table, (name, wrong) in zip(world.tables, _differences(world).items(), strict=True):
-        if not _is_planned(world):
+        if not world.is_planned:
             break
         current = name in shown and (shown[name]["state"], shown[name]["lag_seconds"]) == ("live", 0)
         if table.capture == "cdc" and not reports:
             assert not (current and (wrong.rows or wrong.rollups)), f"{name} is live with no lag, but: {wrong}"
         assert not (wrong and reports.get(name, {}).get("verdict") == "proved"), f"{name} is proved, but: {wrong}"
-
-
-def _is_planned(world):
-    """The oracle goes by the declaration, which a refused or unapplied plan leaves ahead of ClickHouse."""
-    return world.declared_as_applied == [table.declared() for table in world.tables]
 
 
 def settle(world):
@@ -86,7 +81,9 @@ def _judge(world, table, wrong, shown, report):
         assert behind or not (wrong.rows or wrong.rollups), f"{name} is live, but: {wrong}"
         for day, groups in wrong.sealed.items():
             assert groups == world.frozen.get(name, {}).get(day, groups) or world.resealed, f"sealed day {day} moved"
-        assert wrong or report["verdict"] == "proved", f"false alarm: {name} is equal, but {report}"
+        # The other rollups store more than their views show: each day's part of a bucket, and the values they count.
+        is_unseen = report["findings"] and all(each["subject"] != f"{name}_daily" for each in report["findings"])
+        assert wrong or is_unseen or report["verdict"] == "proved", f"false alarm: {name} is equal, but {report}"
         faults = [each for each in report["findings"] if each["check"] != "stale"]
         assert not faults, f"false alarm, or a fault that no one planted: {faults}"
 

@@ -2,13 +2,21 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 
 from clickhouse_connect.driver.exceptions import DatabaseError
 from psycopg import Error as PostgresError
 
-from chaos.tables import SOURCE_KEEPS
+from chaos.tables import SOURCE_KEEPS, ZONE
 from harness import comparable
+
+_METRICS = {
+    "rows": "count(*)",
+    "ids": "count(DISTINCT id)",
+    "most": "max(amount)",
+    "middle": "percentile_cont(0.5) WITHIN GROUP (ORDER BY amount)",
+    "firsts": "count(*) FILTER (WHERE org = 1)",
+}
 
 
 @dataclass
@@ -48,8 +56,7 @@ def _differences(project, table, today):
     """Pruned rows are remembered by a few columns, which no DDL changes."""
     t, kept, found = table.name, first_open_day(table, today), Differences()
     whole = today - timedelta(SOURCE_KEEPS - 1) if table.prunes else date(2000, 1, 1)
-    rows = f"(SELECT * FROM {table.rows} WHERE {table.matching}) AS matching"
-    ever = f"(SELECT id, org, amount, at FROM {rows} UNION ALL TABLE {t}_pruned) AS ever"
+    rows, ever = _rows(table), _ever(table)
     where = f"WHERE database = currentDatabase() AND table = '{t}'"
     columns = [name.decode() for (name,) in project.ch(f"SELECT name FROM system.columns {where}")]
     present = {each.name for each in project.connection.execute(f"TABLE {t} LIMIT 0").description}
@@ -73,14 +80,55 @@ def _differences(project, table, today):
         f"SELECT date_trunc('day', at), org, count(*), sum(amount) FROM {ever} GROUP BY 1, 2",
         f"SELECT * FROM {t}_daily",
     )
+    unequal = [(side, row, 0) for side, row in unequal]
     if table.moods:
-        groups = ", ".join([f"date_trunc('{table.moods['grain']}', at)", *table.moods["by"]])
-        unequal += project.differences(
-            f"SELECT {groups}, count(*), count(DISTINCT id) FROM {rows} WHERE at >= '{whole}' GROUP BY {groups}",
-            f"SELECT * FROM {t}_moods WHERE bucket >= '{whole}'",
-        )
-    stale = {row[0].date() for _, row in unequal if isinstance(row[0], datetime) and whole <= row[0].date() < kept}
-    found.rollups = [(side, row) for side, row in unequal if row[0].date() not in stale]
+        unequal += [(side, row, 0) for side, row in _moods(project, table, whole)]
+    if table.bills:  # each of its buckets ends on the next UTC day
+        unequal += [(side, row, 1) for side, row in project.differences(_bill(table), f"SELECT * FROM {t}_bill")]
+    stale = set()
+    for side, row, more_days in unequal:
+        day = min(row[0].date() + timedelta(more_days), max(row[0].date(), whole))
+        if whole <= day < kept:
+            stale.add(day)
+        else:
+            found.rollups.append((side, row))
     shown = daily_by_day(project, table) if stale else {}
     found.sealed = {day: shown.get(day, Counter()) for day in stale}
     return found
+
+
+def _rows(table):
+    return f"(SELECT * FROM {table.rows} WHERE {table.matching}) AS matching"
+
+
+def _ever(table):
+    return f"(SELECT id, org, amount, at FROM {_rows(table)} UNION ALL TABLE {table.name}_pruned) AS ever"
+
+
+def _moods(project, table, whole):
+    """Of the buckets that the source still has whole."""
+    bucket = f"date_trunc('{table.moods['grain']}', at, '{table.moods.get('timezone', 'UTC')}')"
+    groups, metrics = ", ".join([bucket, *table.moods["by"]]), ", ".join(map(_METRICS.get, table.moods["metrics"]))
+    return project.differences(
+        f"SELECT {groups}, {metrics} FROM {_rows(table)} WHERE {bucket} >= '{whole}' GROUP BY {groups}",
+        f"SELECT * FROM {table.name}_moods WHERE bucket >= '{whole}'",
+        inexact=True,
+    )
+
+
+def _bill(table, where="true"):
+    bucket = f"date_trunc('day', at, '{ZONE}')"
+    return f"SELECT {bucket}, org, count(*), sum(amount) FROM {_ever(table)} WHERE {where} GROUP BY 1, 2"
+
+
+def unbilled(project, table, *, pending):
+    """How the closes differ from Postgres: by themselves, or with the `pending` adjustments."""
+    bill, lines = f"{table.name}_bill", "bucket, org, rows, amount"
+    last = f"SELECT max(JSONExtractString(value, 'until')) FROM _tu_ledger WHERE kind = 'close' AND name = '{bill}'"
+    until = project.ch(last)[0][0].decode() or "2000-01-01"
+    views = [f"{bill}_closed", *[f"{bill}_adjustments"] * pending]
+    booked = " UNION ALL ".join(f"SELECT {lines} FROM {view}" for view in views)
+    return project.differences(
+        _bill(table, f"at < '{until}'::timestamp AT TIME ZONE '{ZONE}'"),
+        f"SELECT bucket, org, sum(rows) AS n, sum(amount) AS s FROM ({booked}) GROUP BY 1, 2 HAVING n != 0 OR s != 0",
+    )

@@ -4,7 +4,7 @@ import shutil
 import time
 import traceback
 
-from chaos import judge, steps
+from chaos import billing, judge, steps
 from chaos.world import World
 
 _LONGEST_SECONDS = 300
@@ -34,6 +34,7 @@ def _run(world):
     for step in rng.choices([steps.kill, steps.alter], [4, 1], k=rng.randint(2, 3)):
         step(world)
     judge.settle(world)
+    billing.close_when_settled(world)
     planted_early = rng.random() < 0.5
     if planted_early:
         judge.plant(world)
@@ -41,10 +42,12 @@ def _run(world):
         judge.verify_under_writes(world)
     for step in rng.choices(list(steps.STEPS), list(steps.STEPS.values()), k=rng.randint(6, 10)):
         step(world)
+        billing.perhaps_close(world)
     if rng.random() < 0.5:
         steps.alter(world)  # with no later recovery to hide a miss
     if rng.random() < 0.6:
         judge.before_any_sync(world)
     judge.settle(world)
+    billing.close_when_settled(world)
     if not planted_early or rng.random() < 0.2:
         judge.plant(world)

@@ -3,7 +3,8 @@
 import signal
 import time
 
-from chaos.tables import MOST_MIDNIGHTS
+from chaos.billing import restore_flags
+from chaos.tables import MOODS, MOST_MIDNIGHTS
 
 _FOLLOW = ("sync", "--follow")
 
@@ -27,8 +28,9 @@ def replan(world):
     rng, table = world.rng, world.rng.choice(world.tables)
     match rng.choice(["rollup", "rollup", "order", "retention", "capture", "nothing"]):
         case "rollup":
-            by, metrics = rng.choice([["status"], ["status", "org"]]), {"rows": "count", "ids": "count_distinct(id)"}
-            table.moods = {"grain": rng.choice(["day", "hour"]), "by": by, "metrics": metrics}
+            by = rng.choice([["status"], ["status", "org"]])
+            table.moods = {"grain": rng.choice(["day", "hour"]), "by": by, "metrics": MOODS}
+            table.vary_moods(world.billing)
         case "order":
             table.more["order_by"] = rng.choice([["org", "at"], ["id"], ["at"]])
         case "retention" if not table.prunes:
@@ -136,14 +138,14 @@ def restore_clickhouse(world):
         return
     if not world.backup:
         made = world.run("backup", str(world.project.root.parent / "backup"))
-        world.backup = made.out.strip()
+        world.backup, world.closes_at_backup = made.out.strip(), world.closes
         world.write(8)
         world.run("sync")
     if not world.backup:
         return
     world.stop_follower()
     world.frozen.clear()
-    command = world.spawn("restore", world.backup, "--replace")
+    command = world.spawn("restore", world.backup, "--replace", *restore_flags(world))
     command.reaches(world.rng.choice([1, 2, 3, 4, 6, 12, 999]), seconds=60)
     world.note(f"ClickHouse is restored, and that is killed at write {command.writes.value} if it still runs")
     world.counts["kills of a command"] += world.end(command)

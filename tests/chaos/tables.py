@@ -16,6 +16,9 @@ CREATE TYPE pair AS (a int, moods checked_mood[]);
 CREATE SEQUENCE ticks;
 CREATE FUNCTION tick() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN NEW.tick = nextval('ticks'); RETURN NEW; END$$;
 """
+ZONE = "Asia/Kolkata"
+MOODS = {"rows": "count", "ids": "count_distinct(id)"}
+MORE_MOODS = {"most": "max(amount)", "middle": "median(amount)", "firsts": "count(where org=1)"}
 _COLUMNS = "id, org, code, status, tag, amount, n, body, at"
 
 
@@ -33,6 +36,10 @@ class Table:
     """What plans and advice have changed in its declaration."""
     moods: dict | None = None
     """A second rollup."""
+    bills: bool = False
+    """It has a third, which is closed."""
+    closed_until: date = date.min
+    has_expired: bool = False
 
     @staticmethod
     def chosen(name, rng, first_day):
@@ -61,6 +68,11 @@ class Table:
             "on_drop_column": rng.choice(["pause", "keep"]),
         }
 
+    def vary_moods(self, rng):
+        if rng.random() < 0.6:
+            self.moods |= {"grain": rng.choice(["week", "month"]), "timezone": ZONE}
+        self.moods["metrics"] = MOODS | {name: text for name, text in MORE_MOODS.items() if rng.random() < 0.7}
+
     @property
     def keeps_history(self):
         return not (self.retention or self.prunes or self.keyless)
@@ -83,6 +95,8 @@ class Table:
         declared |= {"retention_days": self.retention} if self.retention else {}
         declared |= {"source_retention_days": SOURCE_KEEPS} if self.prunes else {}
         declared["rollups"] |= {f"{self.name}_moods": self.moods} if self.moods else {}
+        bill = daily | {"timezone": ZONE, "closes": True}
+        declared["rollups"] |= {f"{self.name}_bill": bill} if self.bills else {}
         declared |= {"history": ["status", "amount", "body"]} if self.keeps_history else {}
         return declared | self.more
 

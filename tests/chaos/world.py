@@ -11,7 +11,7 @@ import clickhouse_connect
 import psycopg
 
 from chaos.commands import Command, processes
-from chaos.tables import SECRET, TYPES, Table
+from chaos.tables import MOODS, SECRET, TYPES, Table
 from harness import Project, connect
 
 
@@ -25,6 +25,16 @@ class World:
         self.modelling = random.Random(f"modelling {seed}")
         for table in (each for each in self.tables if self.modelling.random() < 0.6):
             table.remodel(self.modelling)
+        self.billing = random.Random(f"billing {seed}")
+        for table in self.tables:
+            table.bills = self.billing.random() < 0.75
+            if self.billing.random() < 0.4:
+                table.moods = {"grain": "day", "by": ["status"], "metrics": MOODS}
+                table.vary_moods(self.billing)
+        self.closes = self.closes_at_backup = 0
+        """How many have been tried, which also names them."""
+        self.invoiced = {table.name: {} for table in self.tables}
+        """The lines of each close, as they were first seen."""
         self.follower, self.backup, self.postgres_copied = None, None, False
         self.loaded = False
         """Every table has been seen equal once, so the source may prune."""
@@ -50,10 +60,17 @@ class World:
     def today(self):
         return self._first_day + timedelta(self.days_ahead.value)
 
+    @property
+    def is_planned(self):
+        """The oracle goes by the declaration, which a refused or unapplied plan leaves ahead of ClickHouse."""
+        return self.declared_as_applied == [table.declared() for table in self.tables]
+
     def note(self, step):
         self.steps.append(f"{time.monotonic() - self._began:5.1f} {step}")
 
     def declare(self):
+        for table in self.tables:
+            table.has_expired |= bool(table.retention)
         self.project.declare({table.name: table.declared() for table in self.tables})
 
     def spawn(self, *arguments):
@@ -101,9 +118,9 @@ class World:
             self.sql(self.rng.choice(self.tables).write(self.rng))
 
     @contextmanager
-    def writing(self):
+    def writing(self, seeded_by=None):
         """Random writes from another thread, which outlives restarts of Postgres."""
-        stop, rng = threading.Event(), random.Random(self.rng.random())
+        stop, rng = threading.Event(), random.Random((seeded_by or self.rng).random())
 
         def write():
             while not stop.wait(0.02):

@@ -45,6 +45,7 @@ def close(connections: Connections, rollup: str, name: str, until: date) -> Rece
             failpoint("close_written")
             receipt = attempt.commit(writer, name, until, position)
             failpoint("close_committed")
+        proof.renew_verdict()
         return receipt
 
 

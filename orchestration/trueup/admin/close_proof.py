@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from trueup.days import NO_DAYS, Day, Days, in_order
 from trueup.errors import TrueupError
@@ -76,7 +76,9 @@ class Proof:
     def _look(self, days: Days, *, repair: bool = False) -> Report:
         table = self._table
         report = verify(table, days, repair=repair, on_sealed=self._keep)
-        if faults := [each for each in report.unmended if each.check not in ("stale", "rejected")]:
+        faults = [each for each in report.unmended if each.check not in ("stale", "rejected")]
+        # A stale day is about to be rebuilt. It may differ from its seal too, if a close was killed while doing that.
+        if faults := [each for each in faults if each.subject != self._rollup or each.day not in self._stale]:
             is_repairable = any(each.check in ("source", "rollup", "history") for each in faults)
             mend = [f"To insert the difference, run `trueup verify {table.name} --repair`."] * is_repairable
             raise refusal(self._rollup, [*mend, *map(str, faults)])
@@ -107,6 +109,12 @@ class Proof:
     def rebuild_stale(self, writer: Writer) -> None:
         if self._stale:
             reseal(writer, FromSource(self._stored, self._stale, self._scratch), self._stale)
+
+    def renew_verdict(self) -> None:
+        """The rebuilt days would otherwise count as stale until their next check."""
+        if self._stale:
+            with suppress(TrueupError):  # the verdict then says that the check could not run
+                verify(self._table, self._stale.widened())
 
     def rebuilt_state(self) -> str | None:
         """The rollup's sums as `rebuild_stale` would leave them, if it would change any."""

@@ -9,7 +9,17 @@ import yaml
 
 from trueup.admin.dbt import macro_files
 from trueup.quoting import ch_name
-from trueup.schema.descriptions import about_column, about_history, about_metric, about_table, grain_of, history_columns
+from trueup.schema.closes import closing_rollups
+from trueup.schema.descriptions import (
+    about_closes,
+    about_column,
+    about_history,
+    about_metric,
+    about_table,
+    grain_of,
+    history_columns,
+    line_columns,
+)
 from trueup.schema.history import history_of
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql
@@ -114,6 +124,11 @@ def _source_tables(layout: Layout) -> list[dict[str, Any]]:
         ]
         about = _literal(f"A rollup of {layout.name}{only}. Grain: one row for each {grain_of(sql)}.")
         tables.append(_source_table(name, about, columns, "bucket"))
+    for closing in closing_rollups(layout):
+        types = closing.metric_types()
+        for view, shown in line_columns(closing).items():
+            columns = [_column(each) | {"data_type": types.get(each.name, each.plain_type)} for each in shown]
+            tables.append(_source_table(view, _literal(about_closes(closing)[view]), columns, None))
     if layout.history:
         columns = list(map(_column, history_columns(layout)))
         tables.append(_source_table(history_of(layout).name, _literal(about_history(layout)), columns, None))

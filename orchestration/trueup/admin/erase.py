@@ -3,16 +3,19 @@
 import hashlib
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from trueup.admin.close import one_close_at_a_time
 from trueup.days import EVERY_DAY, Day, Days, in_order
 from trueup.errors import TrueupError
 from trueup.pipeline.masks import hash_of
 from trueup.progress import counted
 from trueup.quoting import ch_name, ch_text
+from trueup.schema.closes import ClosingSql, closing_rollups
 from trueup.schema.journals import journals
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import summaries
@@ -66,7 +69,7 @@ def erase(connections: Connections, layout: Layout, name: str, text: str) -> Rec
     _refuse_if_at_source(table, column, text)
     _settle(connections, table)
     erased, receipt = Erased(clickhouse, column, value.rows, spellings), Receipt(table.name, name, text)
-    with table.lock() as writer:
+    with one_close_at_a_time(table) if closing_rollups(layout) else nullcontext(), table.lock() as writer:
         eraser = Eraser(writer, erased)
         if any(day in EVERY_DAY.since(table.first_unpruned_day) for day in eraser.kept_days()):
             raise TrueupError(
@@ -90,6 +93,7 @@ def erase(connections: Connections, layout: Layout, name: str, text: str) -> Rec
             f"The history does not keep {name}, so only the rows that {layout.raw} still showed were found there. "
             f"To be sure, erase by {' or '.join(filter(None, [layout.tenant, *layout.key[:1]]))} too"
         )
+    receipt.notes += [_still_closed(table, each, erased) for each in closing_rollups(layout)]
     receipt.notes += [*_elsewhere(clickhouse, layout, erased), *_old_parts(clickhouse, layout)]
     receipt.notes.append("Not reached: backups, and whatever Kafka or Airbyte still holds")
     return receipt
@@ -155,6 +159,17 @@ def _rebuild_thinned_days(table: Table, writer: Writer, erased: Erased) -> set[D
             for first, last in Days.of(day for day in days if day in each.days).ranges:
                 reseal(writer, each, Days(((first, last),)))
     return days
+
+
+def _still_closed(table: Table, closing: ClosingSql, erased: Erased) -> str:
+    clickhouse, name = table.ledger.clickhouse, erased.column.name
+    if name not in closing.rollup.groups:
+        return f"{closing.closed_view} never changes. It holds no {name}, but its totals still count these rows"
+    lines = clickhouse.value(f"SELECT count() FROM {clickhouse.table(closing.closed_view)} WHERE {erased.in_column}")
+    return (
+        f"{closing.closed_view} never changes. It still holds this {name} in {counted(lines, 'line')}, "
+        f"and {closing.adjustments_view} shows it until a close has taken their amounts back"
+    )
 
 
 def _elsewhere(clickhouse: ClickHouse, layout: Layout, erased: Erased) -> list[str]:

@@ -59,7 +59,9 @@ def _pending(table: Table, closing: ClosingSql, chosen: str, cleanup: ExitStack)
     stored = Contributions(table.raw, closing, [each.attempt for each in earlier], edge)
     line_types = {BUCKET: TIME} | {each.name: each.plain_type for each in closing.groups} | closing.wide_types
     rows, lines = (cleanup.enter_context(scratch_table(clickhouse, each)) for each in (stored.sql.types, line_types))
-    whole = max(state.journals.explained_from.get(closing.name, date.max), state.first_open_day(table.layout, table.today))
+    whole = max(
+        state.journals.explained_from.get(closing.name, date.max), state.first_open_day(table.layout, table.today)
+    )
     days, changed = days_before(edge).since(whole), ChangedDays(ledger, table.name)
     differing = stored.differing_days(days)
     with table.lock() as writer:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from trueup.defs import automation, checks, connectors, extracts, logs, marts, sensors, tables
+from trueup.defs import automation, checks, closes, connectors, extracts, logs, marts, sensors, tables
 from trueup.defs.graph import Graph
 
 
@@ -19,6 +19,7 @@ def build_definitions(root: Path) -> dg.Definitions:
         *(spec for spec in connectors.input_specs(graph) if spec.key not in known),
         *connectors.connector_assets(graph),
         *(tables.table_assets(graph, layout) for layout in graph.layouts),
+        *closes.close_assets(graph),
         *models,
     ]
     asset_checks = [*(each for layout in graph.layouts for each in checks.table_checks(graph, layout)), *mart_checks]
@@ -28,7 +29,7 @@ def build_definitions(root: Path) -> dg.Definitions:
         assets=assets,
         asset_checks=asset_checks,
         sensors=sensors.all_sensors(graph, [key for each in with_checks for key in each.check_keys], verify),
-        schedules=automation.all_schedules(graph, models, verify),
+        schedules=[*automation.all_schedules(graph, models, verify), *closes.close_schedules(graph)],
     )
     declaration = graph.workspace.declaration
     of_logs = [logs.log_definitions(graph, name) for name in declaration.logs]

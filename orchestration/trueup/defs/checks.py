@@ -22,12 +22,12 @@ from trueup.verify.table import verify
 
 _AGREEMENT = {
     "source_agreement": "Every column of every row equals the source's.",
-    "rollup_agreement": "Every rollup, look-up table and history equals the raw rows, and every view is as planned.",
+    "rollup_agreement": "Rollups, look-up tables and history equal the raw rows. Views and closes are unaltered.",
     "ttl_agreement": "Each day is whole, or expired and equal to its seal, and the live TTL is the declared one.",
 }
 _FINDINGS = {
     "source_agreement": ["source"],
-    "rollup_agreement": ["rollup", "definition", "history"],
+    "rollup_agreement": ["rollup", "definition", "history", "close"],
     "ttl_agreement": ["retention", "stale"],
 }
 

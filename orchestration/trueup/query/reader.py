@@ -16,16 +16,19 @@ from trueup.query import listing
 from trueup.query.aggregate import aggregate
 from trueup.query.as_of import answer_as_of, past_of
 from trueup.query.buckets import filled
+from trueup.query.closes import closed_lines, pending_lines
 from trueup.query.previous import previous_question, side_by_side
 from trueup.query.question import Every, Question, question_of
 from trueup.query.result import Result
 from trueup.query.routes import Route, choose_route
 from trueup.query.scope import Scope, When, scope_of
 from trueup.query.statement import Statement
+from trueup.schema.closes import ClosingSql, closing_named
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import BUCKET, RollupSql
 from trueup.store.client import ClickHouse
 from trueup.store.ledger import Ledger
+from trueup.store.receipts import receipt_named
 from trueup.store.states import TableState, table_states
 from trueup.workspace.filters import Filter
 from trueup.workspace.folder import Workspace
@@ -184,6 +187,30 @@ class Reader:
             return Result(rows, route, statement.sql, None, statement.cost)
 
         return self._catalog.asking(read)
+
+    def closed(self, rollup: str, close: str | None = None) -> Result:
+        """The lines of one of a rollup's closes, or of all. They never change."""
+
+        def read(known: Known) -> Result:
+            closing, scope = self._closing(known, rollup)
+            if close is not None:  # or else a misspelt name would read as an invoice with no lines
+                receipt_named(Ledger(known.clickhouse), rollup, close)
+            return closed_lines(Statement(known.clickhouse), closing, scope, close)
+
+        return self._catalog.asking(read)
+
+    def adjustments(self, rollup: str) -> Result:
+        """The changes to a rollup's closed buckets that the next close will book."""
+        return self._catalog.asking(
+            lambda known: pending_lines(Statement(known.clickhouse), *self._closing(known, rollup))
+        )
+
+    def _closing(self, known: Known, rollup: str) -> tuple[ClosingSql, Scope]:
+        if self._covered is not None:  # a token learns nothing of other tables' rollups
+            self._layout(known, subject_of(known, rollup, None)[0])
+        layouts = (each for name, each in known.layouts.items() if self._covered is None or name in self._covered)
+        closing = closing_named(layouts, rollup)
+        return closing, self._scope(known, closing.layout.name, ())
 
     def _scope(
         self,

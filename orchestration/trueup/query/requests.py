@@ -1,4 +1,4 @@
-"""The three reads as documents: the bodies of HTTP requests, and the entries of a mirror file."""
+"""The reads as documents: the bodies of HTTP requests, and the entries of a mirror file."""
 
 from typing import Literal
 
@@ -52,6 +52,14 @@ class QueryRead(FilteredRead):
 class RowsRead(FilteredRead):
     limit: int = 50
     after: str | None = Field(None, description="`next` from the page before.", examples=[None])
+
+
+class AdjustmentsRead(Document):
+    rollup: str
+
+
+class ClosedRead(AdjustmentsRead):
+    close: str | None = Field(None, description="A close's name. By default, all closes.", examples=[None])
 
 
 class GetRead(Read):

@@ -1,4 +1,4 @@
-"""The three reads as JSON routes. The tenant comes from the token and from nowhere else."""
+"""The reads as JSON routes. The tenant comes from the token and from nowhere else."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from trueup.errors import TransientError, TrueupError
 from trueup.progress import log
 from trueup.query.reader import Catalog, NotCoveredError, Reader
-from trueup.query.requests import GetRead, QueryRead, RowsRead
+from trueup.query.requests import AdjustmentsRead, ClosedRead, GetRead, QueryRead, RowsRead
 from trueup.query.result import Result
 from trueup.query.tokens import Grant, grant_in, token_secret
 from trueup.workspace.folder import Workspace
@@ -102,5 +102,15 @@ def application(workspace: Workspace) -> FastAPI:
     async def get(body: GetRead, grant: Annotated[Grant, Depends(granted)]) -> Response:
         """The rows with a key, or with a value in a `lookups` column."""
         return await respond(grant, lambda own: own.get(**body.model_dump()))
+
+    @app.post("/v1/closed")
+    async def closed(body: ClosedRead, grant: Annotated[Grant, Depends(granted)]) -> Response:
+        """The lines of a rollup's closes, which never change."""
+        return await respond(grant, lambda own: own.closed(body.rollup, body.close))
+
+    @app.post("/v1/adjustments")
+    async def adjustments(body: AdjustmentsRead, grant: Annotated[Grant, Depends(granted)]) -> Response:
+        """The changes to closed buckets that the next close will book."""
+        return await respond(grant, lambda own: own.adjustments(body.rollup))
 
     return app

@@ -1,9 +1,10 @@
 """What a declaration adds to a table, in words. dbt's docs and Dagster show the same ones."""
 
+from trueup.schema.closes import ClosingSql
 from trueup.schema.history import history_of
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql
-from trueup.schema.types import Column
+from trueup.schema.types import MOST_DIGITS, Column
 
 _MASKS = {"hash": "Masked: only a keyed hash of each value is stored.", "drop": "Masked: it is always NULL."}
 
@@ -53,3 +54,31 @@ def history_columns(layout: Layout) -> list[Column]:
         *history_of(layout).columns,
         *(each.model_copy(update={"name": name, "comment": text}) for each, (name, text) in period),
     ]
+
+
+def about_closes(closing: ClosingSql) -> dict[str, str]:
+    """By view."""
+    grain = grain_of(closing.rollup)
+    return {
+        closing.closed_view: f"The lines of {closing.name} that were closed, which never change. "
+        f"Grain: one row for each close, {grain}.",
+        closing.adjustments_view: f"Changes to closed buckets of {closing.name}, which the next close will book. "
+        f"Grain: one row for each {grain}.",
+    }
+
+
+def line_columns(closing: ClosingSql) -> dict[str, list[Column]]:
+    """By view."""
+    rollup = closing.rollup
+    start = f"The start of the {rollup.declared.timezone} {rollup.declared.grain} of {closing.layout.time}."
+    lines = [Column(name="bucket", source_type="", kind="timestamptz", comment=start), *closing.groups]
+    for metric, type_ in closing.metric_types().items():
+        amount = Column(name=metric, source_type="", kind="int64", comment=about_metric(closing.layout, rollup, metric))
+        digits = MOST_DIGITS if type_ == closing.wide_types[closing.amounts[metric]] else 38
+        exact = {"kind": "decimal", "precision": digits, "scale": closing.scales[closing.amounts[metric]]}
+        lines.append(amount if type_ == "Int64" else amount.model_copy(update=exact))
+    first = [
+        Column(name="close", source_type="", kind="text", comment="The name of the close that booked the line."),
+        Column(name="adjustment", source_type="", kind="bool", comment="Whether an earlier close covered its bucket."),
+    ]
+    return {closing.closed_view: [*first, *lines], closing.adjustments_view: lines}

@@ -47,6 +47,9 @@ class Journal:
             self.table, columns, engine=self.engine, partition=None, order=ch_names(self.order), expiry=self.ttl
         )
 
+    def has(self, column: str) -> bool:
+        return any(each.name == column for each in self.columns)
+
     def create_view(self, name: str) -> str:
         return f"CREATE OR REPLACE VIEW {named(name)}{ON_CLUSTER} AS\n{self.views[name]}"
 

@@ -51,7 +51,9 @@ def carried_over(old: Layout, new: Layout) -> dict[str, dict[str, Column]]:
     return found
 
 
-def altered(old: Layout, new: Layout, copied: Callable[[Column, Column | None], str], swapped: Collection[str]) -> Iterator[Step]:
+def altered(
+    old: Layout, new: Layout, copied: Callable[[Column, Column | None], str], swapped: Collection[str]
+) -> Iterator[Step]:
     """`copied` gives the value of a new column from that of an old one. The `swapped` views wait for the second run."""
     before, carried = {each.table: each for each in journals(old)}, carried_over(old, new)
     for journal in (each for each in before.values() if each.table not in carried):

@@ -13,7 +13,10 @@ import pyarrow as pa
 from trueup.days import EVERY_DAY, Day, Days, day_from_text, day_text, differing
 from trueup.failpoints import failpoint
 from trueup.quoting import ch_name, ch_names, ch_text
+from trueup.schema.closes import closing_rollups
+from trueup.schema.contributions import ContributionSql
 from trueup.schema.history import history_of
+from trueup.schema.journal import Journal
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql, summaries
 from trueup.schema.summaries import Summary
@@ -117,6 +120,8 @@ class Eraser:
         self._from_ledger()
         if self._layout.history:
             self._from_history()
+        for closing in closing_rollups(self._layout):
+            self._from_rows_behind(ContributionSql(closing).journal())
         self._from_raw()
 
     def _cancel_kept_rows(self) -> None:
@@ -182,19 +187,30 @@ class Eraser:
 
         Such a version becomes an end, so that the one before it does not seem to have lasted longer.
         """
-        journal, raw, holds = history_of(self._layout), self._writer.raw.name, self._erased.in_column
-        history, key = self._clickhouse.table(journal.table), f"tuple({ch_names(self._layout.key)})"
-        is_kept = self._erased.column.name in [column.name for column in journal.columns]
-        holders = " UNION ALL ".join(f"SELECT {key} FROM {each} WHERE {holds}" for each in [raw, *[history] * is_kept])
+        journal, holds = history_of(self._layout), self._erased.in_column
+        self._from_rows_that_are_gone(journal)
+        if journal.has(self._erased.column.name):
+            HistoryTable(self._writer.ledger, self._writer.raw).end_where(self._writer, holds)
+            self._delete(journal.name, journal.table, holds)
+
+    def _from_rows_that_are_gone(self, journal: Journal) -> None:
+        """Whatever the journal has under their keys."""
+        raw, past, holds = self._writer.raw.name, self._clickhouse.table(journal.table), self._erased.in_column
+        key, places = f"tuple({ch_names(self._layout.key)})", [raw, *[past] * journal.has(self._erased.column.name)]
+        holders = " UNION ALL ".join(f"SELECT {key} FROM {each} WHERE {holds}" for each in places)
         gone = (
-            f"SELECT DISTINCT {_tag(key)} FROM {history} WHERE {key} IN ({holders}) "
+            f"SELECT DISTINCT {_tag(key)} FROM {past} WHERE {key} IN ({holders}) "
             f"AND {key} NOT IN (SELECT {key} FROM {raw} FINAL WHERE _sign = 1) LIMIT {_TAGS_A_MUTATION}"
         )
         while tags := [tag for (tag,) in self._clickhouse.rows(gone)]:
             self._delete(journal.name, journal.table, _among(key, tags))
-        if is_kept:
-            HistoryTable(self._writer.ledger, self._writer.raw).end_where(self._writer, holds)
-            self._delete(journal.name, journal.table, holds)
+
+    def _from_rows_behind(self, journal: Journal) -> None:
+        """A row that is gone leaves no trace there. The lines of closes are never touched."""
+        if self._layout.key:
+            self._from_rows_that_are_gone(journal)
+        if journal.has(self._erased.column.name):
+            self._delete(journal.name, journal.table, self._erased.in_column)
 
     def _from_raw(self) -> None:
         """Earlier versions of the same rows go too, though they hold another value."""

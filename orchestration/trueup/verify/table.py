@@ -24,7 +24,14 @@ from trueup.verify.verdicts import clock, kept_days, record_failure, record_verd
 _MOST_REJECTED_SHOWN = 20
 
 
-def verify(table: Table, days: Days = EVERY_DAY, *, repair: bool = False, reseal: bool = False, on_sealed: OnSealed | None = None) -> Report:
+def verify(
+    table: Table,
+    days: Days = EVERY_DAY,
+    *,
+    repair: bool = False,
+    reseal: bool = False,
+    on_sealed: OnSealed | None = None,
+) -> Report:
     """`reseal` lets a repair rebuild stale sealed days, which is a backfill of them."""
     ledger, began = table.ledger, clock(table.ledger)
     try:
