@@ -121,3 +121,8 @@ tables:
         grain: week
         by: [each(tags)]
         metrics: {tokens: sum(tokens)}
+      # The demo closes the last two months. Calls that are reported late become adjustments.
+      api_bill:
+        grain: month
+        closes: true
+        metrics: {calls: count, tokens: sum(tokens), seats: count_distinct(user_id)}

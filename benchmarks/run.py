@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import aggregating
+import closing
 import computing
 import draining
 import following
@@ -34,6 +35,7 @@ SECTIONS = {
     "metrics": aggregating.measure,
     "computed": computing.measure,
     "history": versioning.measure,
+    "close": closing.measure,
     "logs": searching.measure,
     "join": joining.measure,
 }

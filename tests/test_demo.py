@@ -83,6 +83,8 @@ def test_once_is_green_and_the_committed_plan_is_current(built):
     postgres = LocalPostgres(built.root / ".trueup")
     postgres.start()
     built.shell("plan", "--check", DEMO_DATABASE_URL=postgres.url())
+    billed = built.shell("sql", "SELECT uniqExact(close), sumIf(calls, adjustment) FROM api_bill_closed")
+    assert billed.out.split()[-2:] == ["2", "3"]
 
 
 @pytest.mark.live

@@ -309,7 +309,8 @@ def test_what_airbyte_landed_is_transformed_with_the_types_of_postgres(project, 
 def test_generated_inputs_constants_odd_names_and_collations(project):
     project.pg("""
         CREATE TABLE t (
-            id int PRIMARY KEY, found int, "a ""b%" text COLLATE "und-x-icu", twice int GENERATED ALWAYS AS (found * 2) STORED
+            id int PRIMARY KEY, found int, "a ""b%" text COLLATE "und-x-icu",
+            twice int GENERATED ALWAYS AS (found * 2) STORED
         );
         CREATE TABLE u (id int PRIMARY KEY);
         INSERT INTO t VALUES (1, 1, 'a'), (2, 0, 'a')

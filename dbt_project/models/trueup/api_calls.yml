@@ -116,6 +116,93 @@ sources:
     - name: tokens
       description: sum(tokens), exact.
       data_type: Nullable(Int64)
+  - name: api_bill
+    identifier: api_bill
+    description: 'A rollup of api_calls. Grain: one row for each month, account_id.'
+    config:
+      meta:
+        dagster:
+          asset_key:
+          - clickhouse
+          - api_bill
+      loaded_at_field: toDateTime64(`bucket`, 0, 'UTC')
+      freshness:
+        warn_after:
+          count: 2
+          period: day
+    columns:
+    - name: bucket
+      description: The start of the UTC month of called_at.
+    - name: account_id
+      description: Who is billed for it.
+      data_type: Int32
+    - name: calls
+      description: count, exact.
+      data_type: Int64
+    - name: tokens
+      description: sum(tokens), exact.
+      data_type: Nullable(Int64)
+    - name: seats
+      description: count_distinct(user_id), exact.
+      data_type: Int64
+  - name: api_bill_closed
+    identifier: api_bill_closed
+    description: 'The lines of api_bill that were closed, which never change. Grain: one row for each close, month,
+      account_id.'
+    config:
+      meta:
+        dagster:
+          asset_key:
+          - clickhouse
+          - api_bill_closed
+    columns:
+    - name: close
+      description: The name of the close that booked the line.
+      data_type: String
+    - name: adjustment
+      description: Whether an earlier close covered its bucket.
+      data_type: Bool
+    - name: bucket
+      description: The start of the UTC month of called_at.
+      data_type: DateTime64(6, 'UTC')
+    - name: account_id
+      description: Who is billed for it.
+      data_type: Nullable(Int32)
+    - name: calls
+      description: count, exact.
+      data_type: Int64
+    - name: tokens
+      description: sum(tokens), exact.
+      data_type: Int64
+    - name: seats
+      description: count_distinct(user_id), exact.
+      data_type: Int64
+  - name: api_bill_adjustments
+    identifier: api_bill_adjustments
+    description: 'Changes to closed buckets of api_bill, which the next close will book. Grain: one row for each
+      month, account_id.'
+    config:
+      meta:
+        dagster:
+          asset_key:
+          - clickhouse
+          - api_bill_adjustments
+    columns:
+    - name: bucket
+      description: The start of the UTC month of called_at.
+      data_type: DateTime64(6, 'UTC')
+    - name: account_id
+      description: Who is billed for it.
+      data_type: Nullable(Int32)
+    - name: calls
+      description: count, exact.
+      data_type: Int64
+    - name: tokens
+      description: sum(tokens), exact.
+      data_type: Int64
+    - name: seats
+      description: count_distinct(user_id), exact.
+      data_type: Int64
 models:
 - name: stg_api_calls
   description: 'Metered calls. Some are reported days late, and support voids a few.

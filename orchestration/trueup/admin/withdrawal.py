@@ -9,6 +9,7 @@ from pathlib import Path
 from trueup.errors import TrueupError
 from trueup.schema import steps
 from trueup.schema.draft import Draft
+from trueup.schema.journals import journals
 from trueup.schema.layout import Layout
 from trueup.schema.migrations import Migration, MigrationFile
 from trueup.schema.placement import CLUSTER, ON_CLUSTER
@@ -122,7 +123,7 @@ def _undoing(migration: Migration, base: Layout | None) -> Step | None:
     """What was made anew is dropped, and a feed that was dropped is made again."""
     existing = set[str]()
     if base:
-        existing = {base.name, base.raw}
+        existing = {base.name, base.raw, *(name for each in journals(base) for name in (each.table, *each.views))}
         for summary in summaries(base):
             existing |= {summary.name, summary.table, summary.feed}
             dropped, created = steps.placed([steps.feed_dropped(summary), steps.feed_created(base, summary)], base)

@@ -1,4 +1,4 @@
-"""The demo's four applications: their history, and their live traffic.
+"""The demo's applications: their history, and their live traffic.
 
 Run as `python -m trueup.demo.generator` to make the history if it is missing, then traffic until stopped.
 """
@@ -6,6 +6,7 @@ Run as `python -m trueup.demo.generator` to make the history if it is missing, t
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from pathlib import Path
 
 import psycopg
@@ -32,6 +33,11 @@ def create_history(url: str) -> None:
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(create, _WORKLOADS, _WORKLOADS.values()))
+
+
+def report_late_calls(url: str, before: date) -> None:
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(_script("late"), {"before": before})
 
 
 def make_traffic(url: str) -> None:

@@ -6,24 +6,29 @@ import shutil
 import subprocess
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 from trueup.admin import services
+from trueup.admin.close import close
 from trueup.admin.dbt import write_profile
 from trueup.admin.init import ignore_state, save_secret
-from trueup.demo.generator import URL_VARIABLE, create_history
+from trueup.days import utc_today
+from trueup.demo.generator import URL_VARIABLE, create_history, report_late_calls
 from trueup.errors import TrueupError
 from trueup.local.postgres import LocalPostgres
 from trueup.local.processes import Service
 from trueup.locks import source_lock
 from trueup.pipeline.masks import SECRET_VARIABLE
 from trueup.progress import log
+from trueup.store.receipts import receipts
 from trueup.sync.connections import Connections
 from trueup.sync.migrate import migrate
 from trueup.sync.runs import catch_up
 from trueup.workspace.folder import Workspace
 
 QUESTION = "SELECT status, sum(events) FROM webhook_events_hourly WHERE bucket >= today() GROUP BY status"
+_BILL = "api_bill"
 _FOLLOWERS_SECONDS = 120
 _PACKAGED = Path(__file__).parents[2] / "trueup_demo"
 _CHECKOUT = Path(__file__).parents[3]
@@ -112,4 +117,16 @@ def _loaded(workspace: Workspace) -> str:
         write_profile(workspace)
         for source in workspace.declaration.sources_in_use:
             catch_up(connections, source)
+        if any(_BILL in table.rollups for table in workspace.declaration.tables.values()):
+            _close_two_months(connections, url)
     return url
+
+
+def _close_two_months(connections: Connections, url: str) -> None:
+    """Calls arrive late after each, so the second has adjustments and some more are pending."""
+    this_month = utc_today().replace(day=1)
+    for until in ((this_month - timedelta(1)).replace(day=1), this_month):
+        if all(each.until < until for each in receipts(connections.ledger, _BILL)):
+            log.info("Closing %s until %s", _BILL, until)
+            close(connections, _BILL, f"{until - timedelta(1):%Y-%m}", until)
+            report_late_calls(url, until)

@@ -265,8 +265,143 @@ FROM ${database}.`_tu_rollup_api_calls_by_tag`
 GROUP BY `_tu_start`, `account_id`, `_tu_each_0`
 HAVING sum(_tu_rows) != 0;
 
+-- step 19: create api_bill state
+CREATE TABLE IF NOT EXISTS ${database}.`_tu_rollup_api_bill`
+(
+    `_tu_distinct` Int16 CODEC(Delta, ZSTD(1)),
+    `account_id` Int32 CODEC(ZSTD(1)),
+    `_tu_bucket` DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    `_tu_value` String CODEC(ZSTD(1)),
+    _tu_rows Int64 CODEC(ZSTD(1)),
+    _tu_count_0 Int64 CODEC(ZSTD(1)),
+    _tu_sum_0 Int128 CODEC(ZSTD(1))
+)
+ENGINE = SummingMergeTree
+ORDER BY (`_tu_distinct`, `account_id`, `_tu_bucket`, `_tu_value`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
+-- step 20: create api_bill feed
+CREATE MATERIALIZED VIEW IF NOT EXISTS ${database}.`_tu_rollup_api_bill_feed`
+TO ${database}.`_tu_rollup_api_bill` AS
+SELECT
+    toInt16(_tu_copy) AS _tu_distinct,
+    `account_id`,
+    fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`called_at`) - positiveModulo(toUnixTimestamp64Micro(`called_at`), toInt64(86400000000))), 'UTC') AS _tu_bucket,
+    multiIf(_tu_copy = 1, ifNull(toString(`user_id`), ''), '') AS _tu_value,
+    sum(_sign) AS _tu_rows,
+    sum(isNotNull(`tokens`) * (_tu_copy = 0) * _sign) AS _tu_count_0,
+    sum(toInt128(ifNull(`tokens`, 0)) * (_tu_copy = 0) * _sign) AS _tu_sum_0
+FROM ${database}.`api_calls_raw`
+ARRAY JOIN arrayFilter((_tu_n, _tu_has) -> _tu_has, range(2), [1, isNotNull(`user_id`)]) AS _tu_copy
+WHERE (_sign < 0 OR NOT bitTest(_version, 61))
+GROUP BY `_tu_distinct`, `account_id`, `_tu_bucket`, `_tu_value`
+HAVING _tu_rows != 0 OR _tu_count_0 != 0 OR _tu_sum_0 != 0;
+
+-- step 21: create api_bill
+CREATE OR REPLACE VIEW ${database}.`api_bill` AS
+SELECT
+    _tu_start AS bucket,
+    `account_id`,
+    sumIf(_tu_rows, _tu_distinct = 0) AS `calls`,
+    if(sum(_tu_count_0) = 0, NULL, accurateCast(sum(_tu_sum_0), 'Nullable(Int64)')) AS `tokens`,
+    toInt64(countIf(_tu_distinct = 1 AND _tu_rows > 0)) AS `seats`
+FROM (
+SELECT `_tu_distinct`, `account_id`, `_tu_start`, `_tu_value`, sum(_tu_rows) AS _tu_rows, sum(_tu_count_0) AS _tu_count_0, sum(_tu_sum_0) AS _tu_sum_0
+FROM (
+SELECT toDateTime64(subtractDays(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`_tu_bucket`) - positiveModulo(toUnixTimestamp64Micro(`_tu_bucket`), toInt64(86400000000))), 'UTC')), toDayOfMonth(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`_tu_bucket`) - positiveModulo(toUnixTimestamp64Micro(`_tu_bucket`), toInt64(86400000000))), 'UTC'))) - 1), 6, 'UTC') AS _tu_start, `_tu_distinct`, `account_id`, `_tu_value`, `_tu_rows`, `_tu_count_0`, `_tu_sum_0`
+FROM ${database}.`_tu_rollup_api_bill`
+)
+GROUP BY `_tu_distinct`, `account_id`, `_tu_start`, `_tu_value`
+)
+GROUP BY `_tu_start`, `account_id`
+HAVING sumIf(_tu_rows, _tu_distinct = 0) != 0;
+
+-- step 22: create api_bill_closed state
+CREATE TABLE IF NOT EXISTS ${database}.`_tu_closed_api_bill`
+(
+    `account_id` Nullable(Int32) CODEC(Delta, ZSTD(1)),
+    `_tu_attempt` UInt64 CODEC(ZSTD(1)),
+    `_tu_close` String CODEC(ZSTD(1)),
+    `_tu_adjustment` Bool CODEC(ZSTD(1)),
+    `_tu_bucket` DateTime64(6, 'UTC') CODEC(ZSTD(1)),
+    `_tu_amount_0` Decimal(76, 0) CODEC(ZSTD(1)),
+    `_tu_amount_1` Decimal(76, 0) CODEC(ZSTD(1)),
+    `_tu_amount_2` Decimal(76, 0) CODEC(ZSTD(1))
+)
+ENGINE = MergeTree
+ORDER BY (`account_id`, `_tu_attempt`, `_tu_bucket`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
+-- step 23: create api_bill_closed
+CREATE OR REPLACE VIEW ${database}.`api_bill_closed` AS
+SELECT
+    _tu_close AS close,
+    _tu_adjustment AS adjustment,
+    _tu_bucket AS bucket,
+    `account_id`,
+    accurateCast(_tu_amount_0, 'Int64') AS `calls`,
+    accurateCast(_tu_amount_2, 'Int64') AS `tokens`,
+    accurateCast(_tu_amount_1, 'Int64') AS `seats`
+FROM ${database}.`_tu_closed_api_bill` WHERE has(tupleElement((SELECT tuple(groupArray(JSONExtractUInt(_tu_receipt, 'attempt')), maxOrNull(JSONExtractInt(_tu_receipt, 'edge'))) FROM (SELECT argMax(value, stamp) AS _tu_receipt FROM ${database}.`_tu_ledger` WHERE kind = 'close' AND name = 'api_bill' GROUP BY item HAVING _tu_receipt != '')), 1), _tu_attempt);
+
+-- step 24: create api_bill_adjustments
+CREATE OR REPLACE VIEW ${database}.`api_bill_adjustments` AS
+SELECT
+    _tu_bucket AS bucket,
+    `account_id`,
+    accurateCast(_tu_amount_0, 'Int64') AS `calls`,
+    accurateCast(_tu_amount_2, 'Int64') AS `tokens`,
+    accurateCast(_tu_amount_1, 'Int64') AS `seats`
+FROM (
+SELECT `_tu_bucket`, `account_id`, sum(_tu_amount_0) AS _tu_amount_0, sum(_tu_amount_1) AS _tu_amount_1, sum(_tu_amount_2) AS _tu_amount_2 FROM (
+SELECT assumeNotNull(bucket) AS _tu_bucket, `account_id`, CAST(ifNull(`calls`, 0) AS Decimal(76, 0)) AS _tu_amount_0, CAST(ifNull(`seats`, 0) AS Decimal(76, 0)) AS _tu_amount_1, CAST(ifNull(`tokens`, 0) AS Decimal(76, 0)) AS _tu_amount_2 FROM (
+SELECT
+    _tu_start AS bucket,
+    `account_id`,
+    sumIf(_tu_rows, _tu_distinct = 0) AS `calls`,
+    if(sum(_tu_count_0) = 0, NULL, accurateCast(sum(_tu_sum_0), 'Nullable(Int64)')) AS `tokens`,
+    toInt64(countIf(_tu_distinct = 1 AND _tu_rows > 0)) AS `seats`
+FROM (
+SELECT `_tu_distinct`, `account_id`, `_tu_start`, `_tu_value`, sum(_tu_rows) AS _tu_rows, sum(_tu_count_0) AS _tu_count_0, sum(_tu_sum_0) AS _tu_sum_0
+FROM (
+SELECT toDateTime64(subtractDays(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`_tu_bucket`) - positiveModulo(toUnixTimestamp64Micro(`_tu_bucket`), toInt64(86400000000))), 'UTC')), toDayOfMonth(toDate32(fromUnixTimestamp64Micro(toInt64(toUnixTimestamp64Micro(`_tu_bucket`) - positiveModulo(toUnixTimestamp64Micro(`_tu_bucket`), toInt64(86400000000))), 'UTC'))) - 1), 6, 'UTC') AS _tu_start, `_tu_distinct`, `account_id`, `_tu_value`, `_tu_rows`, `_tu_count_0`, `_tu_sum_0`
+FROM ${database}.`_tu_rollup_api_bill`
+)
+GROUP BY `_tu_distinct`, `account_id`, `_tu_start`, `_tu_value`
+)
+GROUP BY `_tu_start`, `account_id`
+HAVING sumIf(_tu_rows, _tu_distinct = 0) != 0
+)
+WHERE isNotNull(bucket) AND toUnixTimestamp64Micro(_tu_bucket) < tupleElement((SELECT tuple(groupArray(JSONExtractUInt(_tu_receipt, 'attempt')), maxOrNull(JSONExtractInt(_tu_receipt, 'edge'))) FROM (SELECT argMax(value, stamp) AS _tu_receipt FROM ${database}.`_tu_ledger` WHERE kind = 'close' AND name = 'api_bill' GROUP BY item HAVING _tu_receipt != '')), 2)
+UNION ALL
+SELECT `_tu_bucket`, `account_id`, negate(_tu_amount_0), negate(_tu_amount_1), negate(_tu_amount_2) FROM ${database}.`_tu_closed_api_bill` WHERE has(tupleElement((SELECT tuple(groupArray(JSONExtractUInt(_tu_receipt, 'attempt')), maxOrNull(JSONExtractInt(_tu_receipt, 'edge'))) FROM (SELECT argMax(value, stamp) AS _tu_receipt FROM ${database}.`_tu_ledger` WHERE kind = 'close' AND name = 'api_bill' GROUP BY item HAVING _tu_receipt != '')), 1), _tu_attempt)
+)
+GROUP BY `_tu_bucket`, `account_id`
+HAVING _tu_amount_0 != 0 OR _tu_amount_1 != 0 OR _tu_amount_2 != 0
+);
+
+-- step 25: create rows behind api_bill state
+CREATE TABLE IF NOT EXISTS ${database}.`_tu_behind_api_bill`
+(
+    `account_id` Nullable(Int32) CODEC(ZSTD(1)),
+    `id` Nullable(Int64) CODEC(ZSTD(1)),
+    `user_id` Nullable(Int32) CODEC(ZSTD(1)),
+    `_tu_day` Date32 CODEC(ZSTD(1)),
+    `_tu_bucket` DateTime64(6, 'UTC') CODEC(ZSTD(1)),
+    `_tu_amount_0` Int64 CODEC(ZSTD(1)),
+    `_tu_amount_1` Int64 CODEC(ZSTD(1)),
+    `_tu_amount_2` Int64 CODEC(ZSTD(1)),
+    `_tu_sign` Int64 CODEC(ZSTD(1)),
+    `_tu_attempt` UInt64 CODEC(ZSTD(1)),
+    `_tu_listed` Bool CODEC(ZSTD(1)),
+    `_tu_expires` Nullable(Date32) CODEC(ZSTD(1))
+)
+ENGINE = MergeTree
+ORDER BY (`_tu_attempt`, `_tu_listed`, `_tu_day`)
+SETTINGS allow_nullable_key = 1, index_granularity = 8192;
+
 -- stage: {"table":"accounts","end":"b58cfe3562ec","creates":true,"builds":["#1","#2"],"layout":{"name":"accounts","source":"app","relation":"public.accounts","capture":"cdc","columns":[{"name":"id","source_type":"integer","kind":"int32","comment":"The account.","number":1},{"name":"name","source_type":"text","kind":"text","nullable":true,"comment":"What it is called.","number":2,"droppable":true},{"name":"country","source_type":"text","kind":"text","nullable":true,"few_values":true,"comment":"Where it is billed.","number":3,"droppable":true},{"name":"email","source_type":"text","kind":"text","nullable":true,"comment":"Where its invoices go.","number":4,"mask":"hash"},{"name":"phone","source_type":"text","kind":"text","nullable":true,"comment":"Its telephone number.","number":5,"mask":"drop"}],"inputs":[{"name":"email","source_type":"text","kind":"text","nullable":true,"comment":"Where its invoices go.","number":4,"droppable":true}],"key":["id"],"key_enforced":true,"childless":true,"tenant":"id","order_by":["id"],"comment":"The customers of a metered API.","declared":"011f98aab9cba7cd"}}
 
 -- stage: {"table":"subscriptions","end":"804e840fc984","creates":true,"builds":["#3","#4","#5","#6","#7","#8"],"layout":{"name":"subscriptions","source":"app","relation":"public.subscriptions","capture":"cdc","columns":[{"name":"id","source_type":"integer","kind":"int32","comment":"The subscription.","number":1},{"name":"account_id","source_type":"integer","kind":"int32","comment":"Who pays.","number":2},{"name":"plan","source_type":"text","kind":"text","few_values":true,"comment":"starter or pro.","number":3},{"name":"status","source_type":"text","kind":"text","few_values":true,"comment":"active or cancelled.","number":4},{"name":"mrr","source_type":"numeric(8,2)","kind":"decimal","precision":8,"scale":2,"comment":"Its monthly recurring revenue, in dollars.","number":5}],"key":["id"],"key_enforced":true,"childless":true,"tenant":"account_id","order_by":["account_id","id"],"history":["plan","status","mrr"],"comment":"What each account pays by the month.","declared":"db8c25147adf48f2"}}
 
--- stage: {"table":"api_calls","end":"3d39f0c608fe","creates":true,"builds":["#9","#10","#11","#12","#13","#14","#15","#16","#17","#18"],"layout":{"name":"api_calls","source":"app","relation":"public.api_calls","capture":"cdc","columns":[{"name":"id","source_type":"bigint","kind":"int64","comment":"The call.","number":1},{"name":"account_id","source_type":"integer","kind":"int32","comment":"Who is billed for it.","number":2},{"name":"user_id","source_type":"integer","kind":"int32","comment":"Who made it.","number":3},{"name":"status_code","source_type":"smallint","kind":"int16","comment":"Its HTTP status.","number":4},{"name":"ms","source_type":"integer","kind":"int32","comment":"How long it took, in milliseconds.","number":5},{"name":"tags","source_type":"text[]","kind":"text","array":true,"comment":"Labels that the customer chose.","number":6},{"name":"called_at","source_type":"timestamp with time zone","kind":"timestamptz","comment":"When it was made.","number":8},{"name":"model","source_type":"text","kind":"text","nullable":true,"computed":{"sql":"properties->>'model'","reads":["properties"]}},{"name":"tokens","source_type":"integer","kind":"int32","nullable":true,"computed":{"sql":"(properties->>'tokens')::int","reads":["properties"]}},{"name":"failed","source_type":"boolean","kind":"bool","nullable":true,"computed":{"sql":"status_code >= 500","reads":["status_code"]}}],"inputs":[{"name":"properties","source_type":"jsonb","kind":"text","nullable":true,"number":7},{"name":"voided_at","source_type":"timestamp with time zone","kind":"timestamptz","nullable":true,"number":9}],"where":{"sql":"voided_at IS NULL","reads":["voided_at"]},"key":["id"],"key_enforced":true,"childless":true,"time":"called_at","time_indexed":true,"tenant":"account_id","order_by":["account_id","called_at","id"],"links":{"account":{"table":"accounts","by":["account_id"]}},"metrics":{"error_rate":"count(where failed) / count"},"rollups":{"api_calls_daily":{"grain":"day","timezone":"Asia/Kolkata","by":["model"],"metrics":{"calls":"count","errors":"error_rate","slowest_ms":"max(ms)","p95_ms":"p95(ms)"},"digits":{"ms":2}},"api_calls_by_tag":{"grain":"week","by":["each(tags)"],"metrics":{"tokens":"sum(tokens)"}}},"comment":"Metered calls. Some are reported days late, and support voids a few.","declared":"3684106708e8e4dd"}}
+-- stage: {"table":"api_calls","end":"bc22204a5607","creates":true,"builds":["#9","#10","#11","#12","#13","#14","#15","#16","#17","#18","#19","#20","#21","#22","#23","#24","#25"],"layout":{"name":"api_calls","source":"app","relation":"public.api_calls","capture":"cdc","columns":[{"name":"id","source_type":"bigint","kind":"int64","comment":"The call.","number":1},{"name":"account_id","source_type":"integer","kind":"int32","comment":"Who is billed for it.","number":2},{"name":"user_id","source_type":"integer","kind":"int32","comment":"Who made it.","number":3},{"name":"status_code","source_type":"smallint","kind":"int16","comment":"Its HTTP status.","number":4},{"name":"ms","source_type":"integer","kind":"int32","comment":"How long it took, in milliseconds.","number":5},{"name":"tags","source_type":"text[]","kind":"text","array":true,"comment":"Labels that the customer chose.","number":6},{"name":"called_at","source_type":"timestamp with time zone","kind":"timestamptz","comment":"When it was made.","number":8},{"name":"model","source_type":"text","kind":"text","nullable":true,"computed":{"sql":"properties->>'model'","reads":["properties"]}},{"name":"tokens","source_type":"integer","kind":"int32","nullable":true,"computed":{"sql":"(properties->>'tokens')::int","reads":["properties"]}},{"name":"failed","source_type":"boolean","kind":"bool","nullable":true,"computed":{"sql":"status_code >= 500","reads":["status_code"]}}],"inputs":[{"name":"properties","source_type":"jsonb","kind":"text","nullable":true,"number":7},{"name":"voided_at","source_type":"timestamp with time zone","kind":"timestamptz","nullable":true,"number":9}],"where":{"sql":"voided_at IS NULL","reads":["voided_at"]},"key":["id"],"key_enforced":true,"childless":true,"time":"called_at","time_indexed":true,"tenant":"account_id","order_by":["account_id","called_at","id"],"links":{"account":{"table":"accounts","by":["account_id"]}},"metrics":{"error_rate":"count(where failed) / count"},"rollups":{"api_calls_daily":{"grain":"day","timezone":"Asia/Kolkata","by":["model"],"metrics":{"calls":"count","errors":"error_rate","slowest_ms":"max(ms)","p95_ms":"p95(ms)"},"digits":{"ms":2}},"api_calls_by_tag":{"grain":"week","by":["each(tags)"],"metrics":{"tokens":"sum(tokens)"}},"api_bill":{"grain":"month","metrics":{"calls":"count","tokens":"sum(tokens)","seats":"count_distinct(user_id)"},"closes":true}},"comment":"Metered calls. Some are reported days late, and support voids a few.","declared":"c4e8a22a63a52328"}}
