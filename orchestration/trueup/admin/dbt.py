@@ -61,7 +61,7 @@ def _profile(workspace: Workspace, *, connected: bool) -> str:
             },
         }
     }
-    for source in sorted({table.source for table in workspace.declaration.tables.values() if table.extract}):
+    for source in sorted({table.sources[0] for table in workspace.declaration.tables.values() if table.extract}):
         url = parameters_of(workspace.source_url(source)) if connected else {}
         outputs[source_target(source)] = {
             "type": "postgres",

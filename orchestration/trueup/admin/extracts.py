@@ -26,8 +26,8 @@ def compile_extracts(workspace: Workspace) -> dict[str, Extract]:
     """By table. `plan` records the SQL, so that nothing else has to start dbt to know it."""
     tables = {name: table for name, table in workspace.declaration.tables.items() if table.extract}
     extracts = {}
-    for source in dict.fromkeys(table.source for table in tables.values()):
-        wanted = {name: str(table.extract) for name, table in tables.items() if table.source == source}
+    for source in dict.fromkeys(table.sources[0] for table in tables.values()):
+        wanted = {name: str(table.extract) for name, table in tables.items() if table.sources[0] == source}
         known = [path.stem for path in (workspace.dbt / "models" / "extracts").rglob("*.sql")]
         for name, model in wanted.items():
             if model not in known:

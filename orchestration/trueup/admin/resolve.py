@@ -49,8 +49,8 @@ class Resolver:
         self._warn_of_citext()
         return Layout(
             name=self._name,
-            source=table.source,
-            source_type=self._source.workspace.source(table.source).type,
+            source=self._source.name,
+            source_type=self._source.workspace.source(self._source.name).type,
             relation=relation.name,
             extract=table.extract,
             capture=self._capture,

@@ -27,7 +27,7 @@ def resolved_tables(
     extracts, new, first_days = compile_extracts(workspace), {}, []
     with Connections(workspace) as connections:
         for name, declared in workspace.declaration.tables.items():
-            source, was = connections.source(declared.source), old.get(name)
+            source, was = connections.source(declared.sources[0]), old.get(name)
             relation = _relation(source, name, extracts)
             layout = source.planned(Resolver(source, name, relation, was, renames.get(name, {})).layout(), relation)
             if unknown := set(renames.get(name, {}).values()) - set(layout.names):

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from pydantic import BaseModel, ConfigDict
 
 from trueup.quoting import pg_name
+from trueup.schema.follows import Followed
 from trueup.schema.joins import JoinPlan
 from trueup.schema.types import TIMES, Column, Expression
 from trueup.workspace.declaration import Capture, Partitioning
@@ -29,10 +30,17 @@ class Layout(BaseModel):
 
     name: str
     source: str
+    """With several, the first."""
+    sources: tuple[str, ...] = ()
+    """All of them, if it has a `source_column`."""
+    source_column: str | None = None
+    shard_of: "Layout | None" = None
+    """Set in one source's share of such a table: see `shards`. This is never stored."""
     source_type: str = "postgres"
     relation: str
     """The table as Postgres spells it, or the query of an extract or a join in parentheses."""
     extract: str | None = None
+    follows: tuple[Followed, ...] = ()
     join: JoinPlan | None = None
     capture: Capture
     cursor: str | None = None
@@ -70,8 +78,30 @@ class Layout(BaseModel):
     """The fingerprint of the declaration that this was resolved from."""
 
     @property
+    def whole(self) -> "Layout":
+        """The table as ClickHouse has it."""
+        return self.shard_of or self
+
+    @property
+    def table(self) -> str:
+        """Its name in trueup.yaml and in ClickHouse. A shard's `name` has its source too."""
+        return self.whole.name
+
+    @property
+    def shards(self) -> list["Layout"]:
+        """What is written and checked: each source's share as a table of its own, without the source column."""
+        if not self.source_column:
+            return [self]
+        own = {
+            "columns": tuple(each for each in self.columns if each.name != self.source_column),
+            "key": tuple(name for name in self.key if name != self.source_column),
+            "sources": (), "source_column": None, "shard_of": self,
+        }  # fmt: skip
+        return [self.model_copy(update=own | {"name": f"{self.name}/{each}", "source": each}) for each in self.sources]
+
+    @property
     def raw(self) -> str:
-        return f"{self.name}_raw"
+        return f"{self.table}_raw"
 
     @property
     def streamed(self) -> bool:
@@ -147,6 +177,7 @@ class Layout(BaseModel):
         described += "".join(repr((each.name, each.meaning)) for each in self.columns if not each.is_copied)
         described += self.where.sql if self.where else ""
         described += repr(self.versioned) if self.history else ""
+        described += repr(self.follows) if self.follows else ""
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
     def first_live_day(self, today: date) -> date:

@@ -94,7 +94,7 @@ class BackedSource(Source):
 
     def planned(self, layout: Layout, relation: Relation) -> Layout:
         if self.behind and (why := safety.why_unreadable(relation, layout.source_names, self.database.role)):
-            raise self.workspace.file.error(("tables", layout.name, "from"), why)
+            raise self.workspace.file.error(("tables", layout.table, "from"), why)
         return layout
 
     def first_day(self, layout: Layout, relation: Relation) -> date | None:
@@ -113,7 +113,7 @@ class BackedSource(Source):
         """Why the table cannot be kept as it is planned."""
         if not relation:
             return f"{layout.relation} is gone from the source. Restore it, or remove it from trueup.yaml"
-        declared = self.workspace.declaration.tables.get(layout.name)
+        declared = self.workspace.declaration.tables.get(layout.table)
         return (
             breaking_change(relation, layout)
             or safety.why_key_fails(relation, layout, declared=not declared or declared.key is not None)
@@ -237,7 +237,7 @@ class BackedSource(Source):
 
     def named_relations(self, layout: Layout) -> list[str | None]:
         """The tables that the declaration names for this one, as they are written there."""
-        return [self.workspace.declaration.tables[layout.name].relation]
+        return [self.workspace.declaration.tables[layout.table].relation]
 
     def rows_left_out(self, layout: Layout) -> str | None:
         """Those of inheritance children, unless the declaration says ONLY."""

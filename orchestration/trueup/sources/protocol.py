@@ -133,7 +133,7 @@ class Source(ABC):
             elif problem := breaking_change(relation, layout):
                 drifts.append(Drift(problem, stops=True))
             else:
-                changes = harmless_changes(relation, layout, self.workspace.declaration.tables[layout.name])
+                changes = harmless_changes(relation, layout, self.workspace.declaration.tables[layout.table])
                 drifts += [Drift(f"{change}. Run `trueup plan`") for change in changes]
                 if (relation.children or layout.is_query) and (why := self.rows_left_out(layout)):
                     drifts.append(Drift(why))

@@ -17,6 +17,7 @@ from trueup.workspace.sources import Source
 Capture = Literal["cdc", "cursor", "snapshot"]
 Partitioning = Literal["day", "month", "none"]
 Masking = Literal["hash", "drop"]
+_ONLY_FOR_POSTGRES = ("extract", "capture", "cursor", "source_column")
 _NOT_FOR_JOINS = {
     "relation",
     "key",
@@ -80,13 +81,17 @@ class LogStream(Section):
 
 
 class Table(Section):
-    source: str
-    """A name under `sources`."""
+    sources: Columns = Field(alias="source")
+    """A name under `sources`, or a list of [several Postgres sources](shards.md) that have the same table."""
+    source_column: Name | None = None
+    """A column that is added to the table and to its key, and holds the name of each row's source."""
     relation: str | None = Field(None, alias="from")
     """The table or view, as written in SQL: `public."InvoiceLine"`. For a table that has inheritance children,
     write `ONLY name`: their rows are not included."""
     extract: str | None = None
     """In place of `from`: a [dbt-postgres model](dbt.md#extracts)."""
+    follows: dict[str, Columns] = {}
+    """Makes an extract [live](live-extracts.md). By table that it reads: its own columns that hold that table's key."""
     capture: Annotated[Capture | None, AnyCase] = None
     """[How changes are found](configuration.md#capture). By default `cdc`, or `snapshot` for an extract."""
     cursor: str | None = None
@@ -139,16 +144,25 @@ class Table(Section):
 
     @property
     def captured_by(self) -> Capture:
-        """An extract has no change stream, so its default differs."""
-        return self.capture or ("cursor" if self.cursor else "snapshot" if self.extract else "cdc")
+        """An extract has no change stream unless it follows tables, so its default differs."""
+        return self.capture or ("cursor" if self.cursor else "snapshot" if self.extract and not self.follows else "cdc")
 
     def allowed_lag(self, capture: Capture) -> timedelta:
         return self.freshness or timedelta(minutes=120 if capture == "snapshot" else 5)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.extract and self.capture == "cdc":
-            raise MisplacedError("an extract has no change stream. Use cursor or snapshot", "capture")
+        if not self.sources:
+            raise MisplacedError("name at least one source", "source")
+        if self.sources[1:] and not self.source_column:
+            mend = "Add `source_column: <name>`, for a column that says where each row is from"
+            raise MisplacedError(f"keys may repeat between sources. {mend}", "source")
+        if self.follows and not self.extract:
+            raise MisplacedError("only an `extract` follows other tables", "follows")
+        if self.follows and self.captured_by != "cdc":
+            raise MisplacedError("an extract that follows tables is streamed. Remove `capture` and `cursor`", "follows")
+        if self.extract and self.capture == "cdc" and not self.follows:
+            raise MisplacedError("an extract has no change stream. Add `follows`, or use cursor or snapshot", "capture")
         if (self.captured_by == "cursor") != bool(self.cursor):
             raise MisplacedError("`capture: cursor` and `cursor: <column>` go together", "capture")
         if self.columns is not None and self.exclude:
@@ -189,8 +203,9 @@ class Declaration(Section):
 
     def fingerprint(self, name: str) -> str:
         """Changes whenever `plan` has to look at a table again."""
-        table, source = self.tables[name], self.sources[self.tables[name].source]
-        stored = table.model_dump(mode="json", exclude={"freshness"}, exclude_defaults=True)
+        table, source = self.tables[name], self.sources[self.tables[name].sources[0]]
+        stored = table.model_dump(mode="json", exclude={"freshness", "sources"}, exclude_defaults=True)
+        stored["source"] = table.sources if table.sources[1:] else table.sources[0]
         stored |= {"join": source.fingerprint} if source.type == "join" else {}
         return hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -200,7 +215,7 @@ class Declaration(Section):
                 raise MisplacedError(
                     f"no postgres source is named {declared.source!r}", "sources", name, side, "source"
                 )
-        tables = [each for each, table in self.tables.items() if table.source == name]
+        tables = [each for each, table in self.tables.items() if name in table.sources]
         if tables[1:]:
             raise MisplacedError(f"a join fills one table, and {name} fills {tables[0]}", "tables", tables[1], "source")
         for each in tables:
@@ -208,9 +223,20 @@ class Declaration(Section):
                 key = min(given).replace("relation", "from")
                 raise MisplacedError(f"the join says what its rows are. Remove `{key}`", "tables", each, key)
 
+    def _check_source(self, name: str, table: Table, source: str) -> None:
+        if source not in self.sources:
+            hint = suggestion(source, list(self.sources))
+            raise MisplacedError(f"no source is named {source!r}. {hint}", "tables", name, "source")
+        kind = self.sources[source].type
+        if kind != "join" and bool(table.relation) == bool(table.extract):
+            raise MisplacedError("give either `from` (a table) or `extract` (a dbt model)", "tables", name)
+        if kind != "postgres" and (given := [key for key in _ONLY_FOR_POSTGRES if getattr(table, key)]):
+            message = f"only a postgres source takes `{given[0]}`, and {source} is {kind}. Remove it"
+            raise MisplacedError(message, "tables", name, given[0])
+
     @property
     def sources_in_use(self) -> list[str]:
-        return list(dict.fromkeys(table.source for table in self.tables.values()))
+        return list(dict.fromkeys(source for table in self.tables.values() for source in table.sources))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -223,15 +249,8 @@ class Declaration(Section):
                 self._check_join(name, source)
         taken: Counter[str] = Counter()
         for name, table in self.tables.items():
-            if table.source not in self.sources:
-                hint = suggestion(table.source, list(self.sources))
-                raise MisplacedError(f"no source is named {table.source!r}. {hint}", "tables", name, "source")
-            kind = self.sources[table.source].type
-            if kind != "join" and bool(table.relation) == bool(table.extract):
-                raise MisplacedError("give either `from` (a table) or `extract` (a dbt model)", "tables", name)
-            if kind != "postgres" and (given := [k for k in ("extract", "capture", "cursor") if getattr(table, k)]):
-                message = f"only a postgres source takes `{given[0]}`, and {table.source} is {kind}. Remove it"
-                raise MisplacedError(message, "tables", name, given[0])
+            for each in table.sources:
+                self._check_source(name, table, each)
             taken.update([name, f"{name}_raw", *table.rollups, *([f"{name}_history"] if table.history else [])])
             closing = [each for each, rollup in table.rollups.items() if rollup.closes]
             taken.update(f"{each}_{view}" for each in closing for view in ("closed", "adjustments"))

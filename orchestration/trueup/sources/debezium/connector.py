@@ -21,7 +21,7 @@ _NEEDED = {
 class Connector:
     def __init__(self, workspace: Workspace, source: str, declared: Debezium) -> None:
         self._workspace, self._source, self._declared = workspace, source, declared
-        relations = [each.relation for each in workspace.declaration.tables.values() if each.source == source]
+        relations = [each.relation for each in workspace.declaration.tables.values() if source in each.sources]
         self._tables = list(dict.fromkeys(".".join(split_name(without_only(each or ""))) for each in relations))
         null_kept = {"replace.null.with.default": ("false", "true")}
         if declared.registry:

@@ -129,7 +129,7 @@ class DebeziumSource(BackedSource):
     def doctor(self, planned: Mapping[str, Layout], *, with_ledger: bool) -> Iterator[Check]:
         with closing(self._open_log()) as log:
             for name, table in self.workspace.declaration.tables.items():
-                if table.source == self.name and (relation := table.relation):
+                if self.name in table.sources and (relation := table.relation):
                     problem = (
                         f"No topic's name ends in .{relation}. If Debezium has sent rows, set the source's `topics`."
                     )

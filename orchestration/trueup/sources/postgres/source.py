@@ -81,7 +81,7 @@ class PostgresSource(BackedSource):
         parts = {leaf.oid for each in streamed.values() if each.kind == "p" for leaf in each.leaves}
         if parts & streamed.keys() or any(each.parent in streamed for each in streamed.values()):
             problem = "a table and one of its partitions cannot both be streamed. Remove one"
-            raise self.workspace.file.error(("tables", layout.name, "from"), problem)
+            raise self.workspace.file.error(("tables", layout.table, "from"), problem)
         return super().planned(layout, relation)
 
     def problem(self, layout: Layout, relation: Relation | None) -> str | None:
@@ -178,7 +178,7 @@ class PostgresSource(BackedSource):
 
     def doctor(self, planned: Mapping[str, Layout], *, with_ledger: bool) -> Iterator[Check]:
         server = self._server(self.ledger.id if with_ledger else "")
-        tables = {name: each for name, each in self.workspace.declaration.tables.items() if each.source == self.name}
+        tables = {name: each for name, each in self.workspace.declaration.tables.items() if self.name in each.sources}
         yield Check("connection", None)
         yield version_check(server.connection)
         if any(table.captured_by == "cdc" for table in tables.values()):
