@@ -67,7 +67,7 @@ def measure(rig, _runs, repeat=7):
     questions, lines = list(generated_questions(known, known.layouts["events"])), []
     with Connections(workspace) as connections:
         for asked in questions:
-            result = mirror(known, connections.source, asked, repeat)
+            [result] = mirror(known, connections.source, asked, repeat)
             assert not result.difference, result.difference
             theirs, ours = (result.milliseconds(side)["p50"] for side in ("postgres", "clickhouse"))
             lines.append(

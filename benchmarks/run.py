@@ -16,6 +16,7 @@ import neighbours
 import reading
 import scaling
 import searching
+import sharding
 import versioning
 from rig import Rig
 from trueup.admin.services import down
@@ -36,6 +37,7 @@ SECTIONS = {
     "computed": computing.measure,
     "history": versioning.measure,
     "close": closing.measure,
+    "shards": sharding.measure,
     "logs": searching.measure,
     "join": joining.measure,
 }

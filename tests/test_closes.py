@@ -154,7 +154,7 @@ def test_a_close_never_moves_and_late_changes_are_booked_in_the_next(project):
 
     second = close(project, "second", 5)
     assert int(second["adjustments"]["tokens"]) == sum(tokens for *_, tokens in changes)
-    assert second["previous"] == first["sha256"] and second["position"] > first["position"]
+    assert second["previous"] == first["sha256"] and second["positions"]["app"] > first["positions"]["app"]
     assert listed(explained(project, "second")) == changes and explained(project) == []
     assert_billed(project, 5)
     late(project, 502, 12)

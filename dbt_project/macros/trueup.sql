@@ -26,12 +26,12 @@
 {%- endmacro %}
 
 
-{#- A query for the ledger's facts of one kind about one name. -#}
+{#- A query for the ledger's facts of one kind about one name. A table with several sources has a `name` for each. -#}
 {% macro trueup_facts(kind, name) -%}
-    select item, argMax(value, stamp) as latest, max(stamp) as latest_stamp
+    select name, item, argMax(value, stamp) as latest, max(stamp) as latest_stamp
     from `{{ target.schema }}`._tu_ledger
-    where kind = '{{ kind }}' and name = {{ trueup_text(name) }}
-    group by item
+    where kind = '{{ kind }}' and (name = {{ trueup_text(name) }} or startsWith(name, {{ trueup_text(name ~ '/') }}))
+    group by name, item
     having latest != ''
 {%- endmacro %}
 

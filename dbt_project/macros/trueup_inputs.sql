@@ -14,18 +14,26 @@
         {% do facts[kind].update({name: fromjson(value)}) %}
     {% endfor %}
     {% for table, layout in facts.layout.items() %}
-        {% set state = facts.table.get(table, {}) %}
+        {% set states = [] %}
+        {% for name, state in facts.table.items() if name.partition('/')[0] == table %}{% do states.append(state) %}{% endfor %}
+        {#- A source that is still being loaded does not hold up the models. Its days are built as they come. -#}
+        {% set loaded = states | selectattr('loaded') | list %}
+        {% set filled = loaded | selectattr('whole_from') | map(attribute='whole_from') | list %}
         {% do found.update({target.schema ~ '.' ~ table: {
             'name': table,
             'table': table,
             'time': layout.get('time'),
             'stored': table ~ '_raw',
-            'loaded': state.get('loaded'),
-            'first_day': trueup_first_day(table) if layout.get('retention_days') or state.get('closed') else none,
+            'sources': layout.get('sources', []),
+            'loaded': loaded | length > 0,
+            'first_day': trueup_first_day(table)
+                if layout.get('retention_days') or states | selectattr('closed') | list else none,
         }}) %}
         {% for name, rollup in layout.get('rollups', {}).items() %}
             {% set stored = '_tu_rollup' ~ (layout.get('generations', {}).get(name) or '') ~ '_' ~ name %}
-            {% set whole_from = state.get('whole_from', {}).get(stored, '') %}
+            {% set firsts = [] if filled else [''] %}
+            {% for each in filled %}{% do firsts.append(each.get(stored, '')) %}{% endfor %}
+            {% set whole_from = firsts | min and firsts | max %}
             {% set limits = ["toDate32('" ~ whole_from ~ "')"] if whole_from > '0001-01-01' else [] %}
             {% if rollup.get('retention_days') %}
                 {% do limits.append("toDate32(now('UTC')) - " ~ rollup.retention_days) %}
@@ -37,7 +45,8 @@
                 'table': table,
                 'time': none if zoned or rollup.grain in ('week', 'month') else 'bucket',
                 'stored': stored,
-                'loaded': state.get('loaded') and whole_from,
+                'sources': layout.get('sources', []),
+                'loaded': whole_from,
                 'first_day': 'greatest(' ~ limits | join(', ') ~ (') + 1' if zoned else ')') if limits else none,
             }}) %}
         {% endfor %}
@@ -80,7 +89,7 @@
         ) %}
         {% set expiry = " AND [^=]+>= to\\w+toStartOfDaynow'UTC' - toIntervalDay\\d+(, 6, 'UTC')?( OR [^=]+? IS NULL)?" %}
         {% do relation.update(
-            definition=uuids ~ modules.re.sub(expiry, '', select.replace('(', '').replace(')', '')),
+            definition=uuids ~ relation.sources | sort | join(',') ~ modules.re.sub(expiry, '', select.replace('(', '').replace(')', '')),
             content='(' ~ trueup_last_change(relation.table) ~ ', ' ~ (relation.first_day or '0') ~ ')',
         ) %}
     {% elif engine == 'View' and not modules.re.search('\\{\\w+:', select) %}
@@ -97,8 +106,12 @@
 {% endmacro %}
 
 
+{#- Stamps rise only within one source, so this has the highest of each. -#}
 {% macro trueup_last_change(table) -%}
-    (select max(stamp) from `{{ target.schema }}`._tu_ledger where kind = 'day' and name = {{ trueup_text(table) }})
+    (
+        select toString(maxMap([name], [latest_stamp]))
+        from ({{ trueup_facts('day', table) }})
+    )
 {%- endmacro %}
 
 
@@ -167,7 +180,12 @@
             {{ trueup_text(time_type if time_type.startswith('Nullable') else 'Nullable(' ~ time_type ~ ')') }}
         ) as t
         from ({{ trueup_facts('day', table) }})
+        {%- if mark is number %}{# as earlier releases recorded it #}
         where latest_stamp > {{ mark }}
+        {%- else %}
+        {%- set marks = 'cast(' ~ trueup_text(mark) ~ ' as Tuple(Array(String), Array(UInt64)))' %}
+        where latest_stamp > tupleElement({{ marks }}, 2)[indexOf(tupleElement({{ marks }}, 1), name)]
+        {%- endif %}
     )
 {%- endmacro %}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import date
 
-from trueup.admin.close_proof import Proof
+from trueup.admin.close_proof import Proof, rebuilt_state
 from trueup.admin.periods import days_before, edge_of
 from trueup.days import utc_now
 from trueup.errors import TransientError, TrueupError
@@ -16,66 +16,91 @@ from trueup.schema.types import FEW_YEARS
 from trueup.store.claim import Claim
 from trueup.store.closes import ClosedLines, is_adjustment, remove_uncommitted
 from trueup.store.contributions import ChangedDays, Contributions
+from trueup.store.raw import RawTable
 from trueup.store.receipts import FORMAT, Receipt, receipts
+from trueup.store.states import Journals
+from trueup.store.whole import whole_state
 from trueup.store.writer import Writer
 from trueup.sync.connections import Connections
 from trueup.sync.table import Table
 from trueup.verify.table import require_loaded
+from trueup.verify.verdicts import clock
 
 _LONGEST_NAME = 100
 
 
 def close(connections: Connections, rollup: str, name: str, until: date) -> Receipt:
     """A close that was made before is not made again: this returns its receipt."""
-    table, closing = table_of(connections, rollup)
-    with one_close_at_a_time(table) as claim, ExitStack() as cleanup:
-        earlier = receipts(table.ledger, rollup)
+    tables, closing = tables_of(connections, rollup)
+    ledger = connections.ledger
+    with one_close_at_a_time(tables) as claim, ExitStack() as cleanup:
+        earlier = receipts(ledger, rollup)
         if made := _made_before(earlier, name, until):
             return made
-        edge, position = edge_of(table.ledger.clickhouse, closing, until, earlier), table.source.position()
-        proof = Proof(table, closing, days_before(edge), cleanup)
-        proof.make(connections)
-        attempt = _Attempt(table, closing, earlier, edge)
+        edge = edge_of(ledger.clickhouse, closing, until, earlier)
+        positions = {table.source.name: table.source.position() for table in tables}
+        proofs = _proved(connections, tables, closing, edge, cleanup)
+        attempt = _Attempt(tables, closing, earlier, edge)
         attempt.prepare(claim)
         failpoint("close_prepared")
-        with table.lock() as writer:
-            proof.confirm()
-            proof.rebuild_stale(writer)
-            attempt.write(writer, name)
+        with locked(tables) as writers:
+            for proof, writer in zip(proofs, writers, strict=True):
+                proof.confirm()
+                proof.rebuild_stale(writer)
+            attempt.write(writers, name)
             failpoint("close_written")
-            receipt = attempt.commit(writer, name, until, position)
+            receipt = attempt.commit(writers, name, until, positions)
             failpoint("close_committed")
-        proof.renew_verdict()
+        for proof in proofs:
+            proof.renew_verdict()
         return receipt
 
 
 @contextmanager
 def dry_run(connections: Connections, rollup: str, name: str, until: date) -> Iterator[str]:
     """Prove the buckets, and give a SELECT of the lines that `close` would book, or has booked under this name."""
-    table, closing = table_of(connections, rollup)
-    earlier, lines = receipts(table.ledger, rollup), ClosedLines(table.ledger.clickhouse, closing)
+    (tables, closing), ledger = tables_of(connections, rollup), connections.ledger
+    earlier, lines = receipts(ledger, rollup), ClosedLines(ledger.clickhouse, closing)
     with ExitStack() as cleanup:
         if made := _made_before(earlier, name, until):
             rows, is_late = lines.of(made.attempt), ADJUSTMENT
         else:
-            edge = edge_of(table.ledger.clickhouse, closing, until, earlier)
-            proof = Proof(table, closing, days_before(edge), cleanup)
-            proof.make(connections)
-            rows, is_late = f"({lines.due(earlier, edge, proof.rebuilt_state())})", is_adjustment(earlier)
+            edge = edge_of(ledger.clickhouse, closing, until, earlier)
+            state = rebuilt_state(_proved(connections, tables, closing, edge, cleanup))
+            rows, is_late = f"({lines.due(earlier, edge, state)})", is_adjustment(earlier)
         yield f"{closing.shown(rows, f'toBool({is_late}) AS adjustment')} ORDER BY {closing.grain}"
 
 
-def table_of(connections: Connections, rollup: str) -> tuple[Table, ClosingSql]:
+def _proved(
+    connections: Connections, tables: list[Table], closing: ClosingSql, edge: int, cleanup: ExitStack
+) -> list[Proof]:
+    proofs = [Proof(table, closing, days_before(edge), cleanup) for table in tables]
+    for proof in proofs:
+        proof.make(connections)
+    return proofs
+
+
+def tables_of(connections: Connections, rollup: str) -> tuple[list[Table], ClosingSql]:
+    """The shards of the rollup's table."""
     closing = closing_named(connections.ledger.layouts().values(), rollup)
-    table = connections.table_named(closing.layout.name)
-    require_loaded(table)
-    return table, ClosingSql(table.layout, rollup)
+    tables = list(map(connections.table, connections.shards([closing.layout.name])))
+    for table in tables:
+        require_loaded(table)
+    return tables, ClosingSql(tables[0].layout, rollup)
 
 
 @contextmanager
-def one_close_at_a_time(table: Table) -> Iterator[Claim]:
+def locked(tables: list[Table]) -> Iterator[list[Writer]]:
+    """Every shard at once."""
+    with ExitStack() as held:
+        yield [held.enter_context(table.lock()) for table in tables]
+
+
+@contextmanager
+def one_close_at_a_time(tables: list[Table]) -> Iterator[Claim]:
     """A close copies rows before it takes the table's lock. Whoever holds this one knows that no copy is under way."""
-    subject, locks = f"close of {table.name}", table.source.locks
+    table = tables[0]
+    subject, locks = f"close of {table.layout.table}", table.source.locks
     with locks.holding(subject):
         claim = Claim(table.ledger, subject, locks.confirm)
         table.ledger.clickhouse.wait_out(subject)
@@ -98,44 +123,64 @@ def _made_before(earlier: list[Receipt], name: str, until: date) -> Receipt | No
 class _Attempt:
     """Nothing that it writes shows until `commit`."""
 
-    def __init__(self, table: Table, closing: ClosingSql, earlier: list[Receipt], edge: int) -> None:
-        self._table, self._closing, self._earlier, self._edge = table, closing, earlier, edge
+    def __init__(self, tables: list[Table], closing: ClosingSql, earlier: list[Receipt], edge: int) -> None:
+        self._tables, self._closing, self._earlier, self._edge = tables, closing, earlier, edge
+        self._ledger, layout = tables[0].ledger, closing.layout
+        clickhouse = self._ledger.clickhouse
         self._number = secrets.randbelow(2**53 - 1) + 1  # any reader of JSON keeps it exact
-        self._lines = ClosedLines(table.ledger.clickhouse, closing)
-        self._rows = Contributions(table.raw, closing, [*(each.attempt for each in earlier), self._number], edge)
-        with table.lock() as writer:
-            self._state, self._changed = writer.state, ChangedDays(table.ledger, table.name)
-            self._days = days_before(edge).since(writer.first_open_day)
-            self._confirm(writer)
+        self._lines = ClosedLines(clickhouse, closing)
+        attempts = [*(each.attempt for each in earlier), self._number]
+        self._rows = Contributions(RawTable(clickhouse, layout), closing, attempts, edge)
+        with locked(tables) as writers:
+            self._storage, self._changed = [each.state.storage for each in writers], ChangedDays(self._ledger, layout)
+            self._days = days_before(edge).since(first_open_day(writers))
+            self._confirm(writers)
             for journal in (closing.table, ContributionSql(closing).table):
-                remove_uncommitted(table.ledger.clickhouse, journal, earlier)
-        whole = self._state.journals.explained_from.get(closing.name)
+                remove_uncommitted(clickhouse, journal, earlier)
+        state = whole_state(layout, {each.layout.name: each.state for each in writers})
+        whole = state.journals.explained_from.get(closing.name)
         self._listed = f"{is_adjustment(earlier)} AND {DAY.name} >= toDate32('{whole}')" if whole else "false"
 
-    def _confirm(self, writer: Writer) -> None:
-        if writer.state.storage != self._state.storage or receipts(writer.ledger, self._closing.name) != self._earlier:
-            raise TransientError(f"{self._table.name} was restored or migrated during the close. Run it again.")
+    def _confirm(self, writers: list[Writer]) -> None:
+        storage, closing = [each.state.storage for each in writers], self._closing
+        if storage != self._storage or receipts(self._ledger, closing.name) != self._earlier:
+            raise TransientError(f"{closing.layout.name} was restored or migrated during the close. Run it again.")
 
     def prepare(self, claim: Claim) -> None:
         """The long part, during which the stream goes on."""
         self._rows.true_up(claim, self._days, self._listed)
 
-    def write(self, writer: Writer, name: str) -> None:
-        self._confirm(writer)
-        self._rows.true_up(writer.claim, self._changed.among(self._days).since(writer.first_open_day), self._listed)
-        self._lines.write(writer.claim, self._number, name, self._earlier, self._edge)
+    def write(self, writers: list[Writer], name: str) -> None:
+        self._confirm(writers)
+        claim = writers[0].claim
+        self._rows.true_up(claim, self._changed.among(self._days).since(first_open_day(writers)), self._listed)
+        self._lines.write(claim, self._number, name, self._earlier, self._edge)
 
-    def commit(self, writer: Writer, name: str, until: date, position: int) -> Receipt:
-        rollup, known = self._closing.name, writer.state.journals
+    def commit(self, writers: list[Writer], name: str, until: date, positions: dict[str, int]) -> Receipt:
+        rollup = self._closing.name
         (lines, totals), (late, adjustments) = (self._lines.totals(self._number, each) for each in ("true", ADJUSTMENT))
         receipt = Receipt(
             format=FORMAT, rollup=rollup, close=name, number=len(self._earlier) + 1, until=until, edge=self._edge,
-            closed_at=utc_now().isoformat(timespec="seconds"), source=writer.layout.source, position=position,
+            closed_at=utc_now().isoformat(timespec="seconds"), positions=positions,
             lines=lines, totals=totals, adjustment_lines=late, adjustments=adjustments, attempt=self._number,
             previous=self._earlier[-1].sha256 if self._earlier else None,
         )  # fmt: skip
         receipt = receipt.model_copy(update={"sha256": receipt.digest(self._lines.text(self._number))})
-        whole = {rollup: max(writer.first_open_day, FEW_YEARS[0])}
-        known = known.but(explained_from=known.explained_from | whole, last_close=known.last_close | {rollup: name})
-        writer.commit(known, receipt.fact(writer.claim.stamp()))
+        whole = {rollup: max(first_open_day(writers), FEW_YEARS[0])}
+
+        def noted(known: Journals) -> Journals:
+            return known.but(explained_from=known.explained_from | whole, last_close=known.last_close | {rollup: name})
+
+        for table in self._tables[1:]:  # the commit has only the first one's fence
+            table.source.locks.confirm()
+        first, *others = writers
+        states = (each.state.but(noted(each.state.journals)) for each in others)
+        facts = [each.claim.fact("table", each.layout.name, s.text()) for each, s in zip(others, states, strict=True)]
+        first.commit(noted(first.state.journals), receipt.fact(clock(self._ledger)), *facts)
+        for writer in others:
+            writer.state = writer.state.but(noted(writer.state.journals))
         return receipt
+
+
+def first_open_day(writers: list[Writer]) -> date:
+    return max(each.first_open_day for each in writers)

@@ -116,12 +116,17 @@ class Proof:
             with suppress(TrueupError):  # the verdict then says that the check could not run
                 verify(self._table, self._stale.widened())
 
-    def rebuilt_state(self) -> str | None:
-        """The rollup's sums as `rebuild_stale` would leave them, if it would change any."""
-        if not self._stale:
-            return None
-        others = f"NOT {within(self._stored.summary.time, self._stale)}"
-        return f"(SELECT * FROM {self._stored.name} WHERE {others} UNION ALL SELECT * FROM {self._scratch})"
+    def replacement(self) -> tuple[str, str, str] | None:
+        """What `rebuild_stale` would do, if anything: in which table, to which rows, and from which other."""
+        return (self._stored.name, self._stored.within(self._stale), self._scratch) if self._stale else None
+
+
+def rebuilt_state(proofs: list[Proof]) -> str | None:
+    """The rollup's sums as they would be once the stale days were rebuilt, if there are any."""
+    if not (due := list(filter(None, (each.replacement() for each in proofs)))):
+        return None
+    kept = f"SELECT * FROM {due[0][0]} WHERE {' AND '.join(f'NOT ifNull({rows}, false)' for _, rows, _ in due)}"
+    return f"({' UNION ALL '.join([kept, *(f'SELECT * FROM {fresh}' for *_, fresh in due)])})"
 
 
 @contextmanager

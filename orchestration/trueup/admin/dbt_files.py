@@ -89,7 +89,8 @@ def _grain(layout: Layout) -> str:
 
 def _description(layout: Layout) -> str:
     kept = f" Today and the {layout.retention_days} days before are kept." if layout.retention_days else ""
-    about = f"The current rows of {lineage_of(layout).rows} in {layout.source}.{kept} Grain: {_grain(layout)}."
+    sources = ", ".join(each.source for each in layout.shards)
+    about = f"The current rows of {lineage_of(layout).rows} in {sources}.{kept} Grain: {_grain(layout)}."
     return _literal(f"{layout.comment}\n\n{' '.join([about, *about_table(layout)])}".strip())
 
 

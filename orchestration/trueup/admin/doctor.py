@@ -7,6 +7,7 @@ from trueup.checks import Check, check
 from trueup.errors import TrueupError
 from trueup.pipeline.masks import mask_secret
 from trueup.schema.record import current_record
+from trueup.schema.shards import shards_of
 from trueup.schema.types import FEW_YEARS
 from trueup.store.client import ClickHouse
 from trueup.sync.connections import Connections
@@ -28,7 +29,7 @@ def doctor(connections: Connections) -> Iterator[tuple[str, Check]]:
         for found in _guarded("mask secret", partial(_mask_secret, connections)):
             yield "workspace", found
     for name in connections.workspace.declaration.sources:
-        own = {table: layout for table, layout in planned.items() if layout.source == name}
+        own = {each.table: each for each in shards_of(planned.values()) if each.source == name}
         for found in _guarded("connection", partial(connections.source(name).doctor, own, with_ledger=reachable)):
             yield name, found
 

@@ -56,36 +56,34 @@ class Receipt:
 
 
 def erase(connections: Connections, layout: Layout, name: str, text: str) -> Receipt:
-    table = connections.table(layout)
-    require_loaded(table)
-    column, clickhouse = _column(layout, name), table.ledger.clickhouse
+    tables = list(map(connections.table, layout.shards))
+    for table in tables:
+        require_loaded(table)
+    column, clickhouse = _column(layout, name), connections.ledger.clickhouse
     stored = text.lower() if column.kind == "uuid" else text
     if column.mask:
-        stored = hash_of(text, table.source.mask_secret(layout))
+        stored = hash_of(text, tables[0].source.mask_secret(layout))
     value = convert(pa.table({name: [stored]}), [column])
     if value.unfit:
         raise TrueupError(f"{name} is {column.source_type}, and the value is not. Write it as Postgres prints it.")
     spellings = [stored if column.mask else text, *spelled(value.rows[name], column).to_pylist()]
-    _refuse_if_at_source(table, column, text)
-    _settle(connections, table)
-    erased, receipt = Erased(clickhouse, column, value.rows, spellings), Receipt(table.name, name, text)
-    with one_close_at_a_time(table) if closing_rollups(layout) else nullcontext(), table.lock() as writer:
-        eraser = Eraser(writer, erased)
-        if any(day in EVERY_DAY.since(table.first_unpruned_day) for day in eraser.kept_days()):
-            raise TrueupError(
-                f"{table.name} has current rows with that {name}. Delete them at the source. If they are gone there, "
-                f"run `trueup verify {table.name} --repair` first."
-            )
-        rebuilt = _rebuild_thinned_days(table, writer, erased)
-        eraser.run()
-    receipt.removed, days = eraser.removed, ", ".join(map(str, in_order(rebuilt | eraser.changed)))
-    receipt.removed.update(table.source.erase(layout, column, spellings))
+    for table in tables:
+        _refuse_if_at_source(table, column, text)
+    for table in tables:
+        _settle(connections, table)
+    erased, receipt = Erased(clickhouse, column, value.rows, spellings), Receipt(layout.name, name, text)
+    changed = set[Day]()
+    with one_close_at_a_time(tables) if closing_rollups(layout) else nullcontext():
+        for table in tables:
+            changed |= _erase_from(table, erased, receipt)
+            receipt.removed.update(table.source.erase(table.layout, column, spellings))
+    days = ", ".join(map(str, in_order(changed)))
     if layout.archive:
         from trueup.logs.columns import text_of
         from trueup.logs.erase import erase as erase_archived
         from trueup.logs.stream import table_stream
 
-        stream = table_stream(table.source.workspace, layout)
+        stream = table_stream(connections.workspace, layout)
         receipt.removed.update(erase_archived(stream, [name, *column.formerly], text_of(value.rows, name)[0].as_py()))
     receipt.notes = [f"Totals changed, and were sealed again, on: {days}" if days else "No sealed total changed"]
     if layout.history and name not in (*layout.key, *layout.versioned):
@@ -93,10 +91,25 @@ def erase(connections: Connections, layout: Layout, name: str, text: str) -> Rec
             f"The history does not keep {name}, so only the rows that {layout.raw} still showed were found there. "
             f"To be sure, erase by {' or '.join(filter(None, [layout.tenant, *layout.key[:1]]))} too"
         )
-    receipt.notes += [_still_closed(table, each, erased) for each in closing_rollups(layout)]
+    receipt.notes += [_still_closed(clickhouse, each, erased) for each in closing_rollups(layout)]
     receipt.notes += [*_elsewhere(clickhouse, layout, erased), *_old_parts(clickhouse, layout)]
     receipt.notes.append("Not reached: backups, and whatever Kafka or Airbyte still holds")
     return receipt
+
+
+def _erase_from(table: Table, erased: Erased, receipt: Receipt) -> set[Day]:
+    """Return the days whose totals changed."""
+    with table.lock() as writer:
+        eraser = Eraser(writer, erased)
+        if any(day in EVERY_DAY.since(table.first_unpruned_day) for day in eraser.kept_days()):
+            raise TrueupError(
+                f"{table.name} has current rows with that {erased.column.name}. Delete them at the source. If they are "
+                f"gone there, run `trueup verify {table.name} --repair` first."
+            )
+        rebuilt = _rebuild_thinned_days(table, writer, erased)
+        eraser.run()
+    receipt.removed.update(eraser.removed)
+    return rebuilt | eraser.changed
 
 
 def erase_lines(workspace: Workspace, name: str, field: str, text: str) -> Receipt:
@@ -112,6 +125,8 @@ def erase_lines(workspace: Workspace, name: str, field: str, text: str) -> Recei
 def _column(layout: Layout, name: str) -> Column:
     if name not in layout.names:
         raise TrueupError(f"{layout.name} stores no column {name!r}. {suggestion(name, layout.names)}")
+    if name == layout.source_column:
+        raise TrueupError(f"To remove all rows of a source, take it out of the `source` of {layout.name}, and plan.")
     if layout.column(name).array:
         raise TrueupError(f"{name} is an array. Erase by another column, such as the key.")
     if layout.column(name).mask == "drop":
@@ -161,8 +176,8 @@ def _rebuild_thinned_days(table: Table, writer: Writer, erased: Erased) -> set[D
     return days
 
 
-def _still_closed(table: Table, closing: ClosingSql, erased: Erased) -> str:
-    clickhouse, name = table.ledger.clickhouse, erased.column.name
+def _still_closed(clickhouse: ClickHouse, closing: ClosingSql, erased: Erased) -> str:
+    name = erased.column.name
     if name not in closing.rollup.groups:
         return f"{closing.closed_view} never changes. It holds no {name}, but its totals still count these rows"
     lines = clickhouse.value(f"SELECT count() FROM {clickhouse.table(closing.closed_view)} WHERE {erased.in_column}")

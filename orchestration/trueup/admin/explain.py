@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import date
 
-from trueup.admin.close import table_of
+from trueup.admin.close import first_open_day, locked, tables_of
 from trueup.admin.periods import days_before
 from trueup.errors import TransientError, TrueupError
 from trueup.query.filters import checked
@@ -16,8 +16,10 @@ from trueup.schema.layout import Layout
 from trueup.schema.rollups import BUCKET
 from trueup.store.closes import ClosedLines
 from trueup.store.contributions import ChangedDays, Contributions
+from trueup.store.raw import RawTable
 from trueup.store.receipts import receipt_named, receipts
 from trueup.store.scratch import scratch_table
+from trueup.store.whole import whole_state
 from trueup.sync.connections import Connections
 from trueup.sync.table import Table
 from trueup.verify.definitions import unswapped
@@ -27,15 +29,15 @@ from trueup.workspace.filters import Filter
 @contextmanager
 def explanation(connections: Connections, rollup: str, close: str | None, tenant: str | None) -> Iterator[str]:
     """A SELECT for the adjustments that a close booked, or else for those that the next one will."""
-    table, closing = table_of(connections, rollup)
-    chosen = _of_tenant(table.layout, tenant)
+    (tables, closing), ledger = tables_of(connections, rollup), connections.ledger
+    chosen, raw = _of_tenant(closing.layout, tenant), RawTable(ledger.clickhouse, closing.layout)
     with ExitStack() as cleanup:
         if close is None:
-            rows, lines = _pending(table, closing, chosen, cleanup)
+            rows, lines = _pending(tables, closing, chosen, cleanup)
         else:
-            receipt = receipt_named(table.ledger, rollup, close)
-            rows = f"({Contributions(table.raw, closing, [receipt.attempt], receipt.edge).listed()})"
-            booked = ClosedLines(table.ledger.clickhouse, closing).of(receipt.attempt)
+            receipt = receipt_named(ledger, rollup, close)
+            rows = f"({Contributions(raw, closing, [receipt.attempt], receipt.edge).listed()})"
+            booked = ClosedLines(ledger.clickhouse, closing).of(receipt.attempt)
             lines = f"(SELECT * FROM {booked} AND {ADJUSTMENT})"
         yield ContributionSql(closing).explained(*(f"SELECT * FROM {each} WHERE {chosen}" for each in (rows, lines)))
 
@@ -48,26 +50,28 @@ def _of_tenant(layout: Layout, tenant: str | None) -> str:
     return condition_sql(checked(layout, Filter(layout.tenant, "=", tenant)), ch_text)
 
 
-def _pending(table: Table, closing: ClosingSql, chosen: str, cleanup: ExitStack) -> tuple[str, str]:
+def _pending(tables: list[Table], closing: ClosingSql, chosen: str, cleanup: ExitStack) -> tuple[str, str]:
     """Scratch tables of the rows and of the lines. Both are taken under the table's lock, so that they agree."""
-    ledger, clickhouse = table.ledger, table.ledger.clickhouse
+    ledger, clickhouse = tables[0].ledger, tables[0].ledger.clickhouse
     if not (earlier := receipts(ledger, closing.name)):
         raise TrueupError(f"{closing.name} has no close yet, so it has no adjustments. Run `trueup close` first.")
-    state, edge = table.state(), earlier[-1].edge
-    if state.unfilled(table.layout, table.today) or state.needs_refill(table.layout, table.today) or unswapped(table):
-        raise TrueupError(f"A migration of {table.name} is not finished. Run `trueup sync`.")
-    stored = Contributions(table.raw, closing, [each.attempt for each in earlier], edge)
+    layout, states, edge = closing.layout, {each.name: each.state() for each in tables}, earlier[-1].edge
+    for table, state in zip(tables, states.values(), strict=True):
+        if state.unfilled(layout, table.today) or state.needs_refill(layout, table.today) or unswapped(table):
+            raise TrueupError(f"A migration of {table.name} is not finished. Run `trueup sync`.")
+    state = whole_state(layout, states)
+    stored = Contributions(RawTable(clickhouse, layout), closing, [each.attempt for each in earlier], edge)
     line_types = {BUCKET: TIME} | {each.name: each.plain_type for each in closing.groups} | closing.wide_types
     rows, lines = (cleanup.enter_context(scratch_table(clickhouse, each)) for each in (stored.sql.types, line_types))
     whole = max(
-        state.journals.explained_from.get(closing.name, date.max), state.first_open_day(table.layout, table.today)
+        state.journals.explained_from.get(closing.name, date.max), state.first_open_day(layout, tables[0].today)
     )
-    days, changed = days_before(edge).since(whole), ChangedDays(ledger, table.name)
+    days, changed = days_before(edge).since(whole), ChangedDays(ledger, layout)
     differing = stored.differing_days(days)
-    with table.lock() as writer:
+    with locked(tables) as writers:
         if receipts(ledger, closing.name) != earlier:
             raise TransientError(f"{closing.name} was closed meanwhile. Run this again.")
-        for select in stored.differences((differing | changed.among(days)).widened().since(writer.first_open_day)):
+        for select in stored.differences((differing | changed.among(days)).widened().since(first_open_day(writers))):
             clickhouse.run(f"INSERT INTO {rows} SELECT * FROM ({select}) WHERE {chosen}")
         due = ClosedLines(clickhouse, closing).due(earlier, edge)
         clickhouse.run(f"INSERT INTO {lines} SELECT {ch_names(line_types)} FROM ({due}) WHERE {chosen}")

@@ -142,7 +142,9 @@ class _Mart:
 
     def input_days(self) -> set[str]:
         """So that a day which is missing from the mart has its turn too."""
-        facts = [fact for table in self.build.tables for fact in self._connections.ledger.read("day", table)]
+        ledger = self._connections.ledger
+        shards = [name for name, layout in ledger.shards().items() if layout.table in self.build.tables]
+        facts = [fact for name in shards for fact in ledger.read("day", name)]
         return self._unexpired({fact.item for fact in facts if fact.item})
 
     def pending(self) -> set[str]:
@@ -151,7 +153,7 @@ class _Mart:
 
     def wait_for_writers(self) -> None:
         """A batch's rows show before the ledger names its days. Its writer names them before it gives way."""
-        for layout in self._connections.layouts(self.build.tables) if self.build.tables else ():
+        for layout in self._connections.shards(self.build.tables) if self.build.tables else ():
             with self._connections.table(layout).lock():
                 pass
 

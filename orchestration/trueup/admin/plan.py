@@ -74,7 +74,7 @@ def make_plan(workspace: Workspace, renames: Sequence[str] = (), *, again: bool 
         ways = {start: (was, migration_of(was, layout, can_reread=can_reread)) for start, was in states[name].items()}
         for was, steps in ways.values():
             losses += [step.loses for step in steps if step.loses]
-            if was and steps:
+            if was and (steps or (layout and was.sources != layout.sources)):
                 excluded = workspace.declaration.tables[name].leaves_out if layout else lambda _: False
                 changes += [f"{name}: {line}" for line in explained(was, layout, excluded, can_reread=can_reread)]
         if len(ways) > 1 or ways[at][1]:

@@ -47,9 +47,12 @@ class Resolver:
         order = [column.name for column in columns.scalars(leading, "order_by")]
         time = None if table.time in table.computed else relation.attribute(table.time or "")
         self._warn_of_citext()
+        by_source = [table.source_column] if table.source_column else []
         return Layout(
             name=self._name,
             source=self._source.name,
+            sources=table.sources if by_source else (),
+            source_column=table.source_column,
             source_type=self._source.workspace.source(self._source.name).type,
             relation=relation.name,
             extract=table.extract,
@@ -58,13 +61,13 @@ class Resolver:
             columns=tuple(columns.by_name.values()),
             inputs=columns.inputs(),
             where=columns.expressions.where,
-            key=key,
+            key=(*key, *by_source) if key else (),
             key_enforced=bool(relation.index_on(key)),
             childless=self._childless(),
             time=table.time,
             time_indexed=bool(time and time.indexed),
             tenant=table.tenant,
-            order_by=tuple(dict.fromkeys([*order, *key])),
+            order_by=tuple(dict.fromkeys([*order, *key, *by_source])),
             partition_by=self._partitioning(),
             retention_days=table.retention_days,
             source_retention_days=table.source_retention_days,
@@ -113,6 +116,8 @@ class Resolver:
 
     def _key(self) -> tuple[str, ...]:
         table, key = self._table, self._columns.key
+        if table.source_column in key:
+            raise self._columns.error(f"{table.source_column!r} is added to the key anyway. Remove it here", "key")
         computed = [column.name for column in self._columns.scalars(key, "key") if column.computed]
         if computed and not self._source.can_compute_key(self._capture):
             problem = "the source finds rows by this column, which is in the key. Give the computed one another name"

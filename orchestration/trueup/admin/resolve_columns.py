@@ -27,6 +27,20 @@ class StoredColumns:
         self.expressions = Expressions(source, name, relation)
         self._needed = self._needed_names()
         self.by_name = {column.name: self._masked(self._encoded(column)) for column in self._chosen()}
+        if self._table.source_column:
+            self.by_name[self._table.source_column] = self._source_column(self._table.source_column)
+
+    def _source_column(self, name: str) -> Column:
+        """Its default is the source of the rows that were stored before there was such a column."""
+        previous = self._previous
+        if name in self.by_name or name in self.expressions.reads or is_reserved(name):
+            raise self.error(f"{name!r} is the name of another column. Choose another", "source_column")
+        column = Column(name=name, source_type="text", kind="text", few_values=True, comment="The row's source.")
+        if not previous or not previous.source_column:
+            return column.model_copy(update={"default": previous and previous.source})
+        was = previous.column(previous.source_column)
+        formerly = was.formerly if was.name == name else (*was.formerly, was.name)
+        return column.model_copy(update={"default": was.default, "formerly": formerly})
 
     def inputs(self) -> tuple[Column, ...]:
         """A column that is hashed is read as text, which is what its hash is of."""

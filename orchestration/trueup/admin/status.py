@@ -1,6 +1,8 @@
 """`status`: each table's state, size, lag and last verdict, and what each source holds for us."""
 
 import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -17,6 +19,7 @@ from trueup.sync.table import Table
 from trueup.verify.condition import conditions, lags
 from trueup.verify.definitions import check_definitions
 from trueup.verify.verdicts import Verdict, kept_days, verdicts
+from trueup.workspace.declaration import Declaration
 
 
 @dataclass
@@ -53,8 +56,8 @@ class Status:
 
 def status(connections: Connections) -> Status:
     """A source that is out of reach is reported, and does not hide what the ledger knows."""
-    declaration, migrated = connections.workspace.declaration, connections.ledger.layouts()
-    entries = {name: TableStatus(name) for name in declaration.tables}
+    declaration, migrated = connections.workspace.declaration, connections.ledger.shards()
+    entries = {name: TableStatus(name) for name in _names(declaration, migrated.values())}
     sources = [SourceStatus(name) for name in declaration.sources]
     layouts = [each for each in migrated.values() if each.name in entries and each.source in declaration.sources]
     if layouts:
@@ -63,6 +66,18 @@ def status(connections: Connections) -> Status:
         own = [each for each in layouts if each.source == entry.source]
         _from_source(connections.source(entry.source), own, entry, entries)
     return Status(list(entries.values()), sources)
+
+
+def _names(declaration: Declaration, migrated: Collection[Layout]) -> Iterator[str]:
+    """A table with several sources has a line for each, be it declared or migrated."""
+    known = defaultdict[str, list[str]](list)
+    for layout in migrated:
+        known[layout.table].append(layout.name)
+    for name, table in declaration.tables.items():
+        yield from known[name]
+        for each in [f"{name}/{source}" for source in table.sources] if table.source_column else [name]:
+            if each not in known[name]:
+                yield each
 
 
 def _from_source(source: Source, layouts: list[Layout], entry: SourceStatus, entries: dict[str, TableStatus]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from trueup.admin.extracts import Extract, compile_extracts
 from trueup.admin.resolve import Resolver
+from trueup.admin.resolve_shards import resolved_shards
 from trueup.days import days_ago
 from trueup.errors import TransientError, TrueupError
 from trueup.schema.changes import succeeding
@@ -27,18 +28,35 @@ def resolved_tables(
     extracts, new, first_days = compile_extracts(workspace), {}, []
     with Connections(workspace) as connections:
         for name, declared in workspace.declaration.tables.items():
-            source, was = connections.source(declared.sources[0]), old.get(name)
-            relation = _relation(source, name, extracts)
-            layout = source.planned(Resolver(source, name, relation, was, renames.get(name, {})).layout(), relation)
-            if unknown := set(renames.get(name, {}).values()) - set(layout.names):
+            was, renamed = old.get(name), renames.get(name, {})
+            _check_sources(workspace, name, was)
+            relations = {each: _relation(each, name, extracts) for each in map(connections.source, declared.sources)}
+            if declared.source_column:
+                layout = resolved_shards(name, relations, was, renamed)
+            else:
+                [(source, relation)] = relations.items()
+                layout = source.planned(Resolver(source, name, relation, was, renamed).layout(), relation)
+            if unknown := set(renamed.values()) - set(layout.names):
                 raise TrueupError(
                     f"--rename: {name} has no column {min(unknown)!r}. {suggestion(min(unknown), layout.names)}"
                 )
             new[name] = _following(was, layout) if was else layout
-            if layout.time and (not was or was.time != layout.time):
+            if layout.time and (not was or was.time != layout.time or set(layout.sources) - set(was.sources)):
                 guess = days_ago(layout.retention_days or _UNKNOWN_HISTORY_DAYS)
-                first_days.append(source.first_day(layout, relation) or guess)
+                first_days += [source.first_day(layout, relation) or guess for source, relation in relations.items()]
     return new, first_days
+
+
+def _check_sources(workspace: Workspace, name: str, was: Layout | None) -> None:
+    """When the source column comes or goes, the stored rows have to stay with their source."""
+    declared = workspace.declaration.tables[name]
+    if not was or bool(was.source_column) == bool(declared.source_column):
+        return
+    if {each.source for each in was.shards}.isdisjoint(declared.sources):
+        problem = f"its rows are from {', '.join(was.sources or [was.source])}, which this plan has to keep"
+        raise workspace.file.error(
+            ("tables", name, "source"), f"{problem}. Change `source_column` in a plan of its own"
+        )
 
 
 def _following(was: Layout, layout: Layout) -> Layout:

@@ -47,7 +47,8 @@ def _say_receipt(receipt: "Receipt") -> None:
     say(f"Closed {receipt.rollup} until {receipt.until} as {receipt.close}, at {receipt.closed_at}")
     say(f"  Total: {amounts(receipt.lines, receipt.totals)}")
     say(f"  Of which adjustments: {amounts(receipt.adjustment_lines, receipt.adjustments)}")
-    say(f"  Source: {receipt.source}, at position {receipt.position}")
+    for source, position in receipt.positions.items():
+        say(f"  Source: {source}, at position {position}")
     say(f"  Receipt before: {receipt.previous or 'none'}")
     say(f"  SHA-256: {receipt.sha256}")
 

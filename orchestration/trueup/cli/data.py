@@ -9,9 +9,10 @@ import typer
 
 from trueup.cli.output import say, say_json, say_table, size
 from trueup.cli.setup import migrate_first, open_connections
-from trueup.errors import TrueupError
+from trueup.errors import TransientError, TrueupError
 from trueup.progress import counted, log
 from trueup.quoting import ch_text
+from trueup.workspace.sections import suggestion
 
 if TYPE_CHECKING:
     from trueup.schema.layout import Layout
@@ -25,34 +26,61 @@ ClickHouseFormat = Annotated[
 ]
 
 
-def sync(follow: Annotated[bool, typer.Option("--follow", help="Go on until interrupted.")] = False) -> None:
+def sync(
+    follow: Annotated[bool, typer.Option("--follow", help="Go on until interrupted.")] = False,
+    sources: Annotated[
+        list[str] | None, typer.Option("--source", metavar="NAME", help="Only this source. By default, all.")
+    ] = None,
+) -> None:
     """Migrate, load what is not loaded, and apply all that was committed before now."""
     from trueup.sync import runs
     from trueup.workspace.folder import Workspace
 
     workspace = Workspace.find()
+    in_use = workspace.declaration.sources_in_use
+    for name in (name for name in sources or () if name not in in_use):
+        raise TrueupError(f"No table has the source {name!r}. {suggestion(name, in_use)}")
+    names = list(dict.fromkeys(sources or in_use))
 
     def once(connections: "Connections") -> None:
-        migrate_first(connections)
-        if not follow:
-            _summarize(connections, runs.catch_up_all(connections))
+        waiting = _migrate_or_wait(connections)
+        if follow:
+            return
+        failures = runs.catch_up_all(connections, names)
+        if waiting:
+            raise TrueupError("\n".join([waiting, *(f"{source}: {error}" for source, error in failures.items())]))
+        _summarize(connections, [name for name in names if name not in failures], failures)
 
     runs.retrying(workspace, once)
     if follow:
         log.info("Following. Press Ctrl-C to stop.")
-        runs.follow_all(workspace)
+        runs.follow_all(workspace, names)
 
 
-def _summarize(connections: "Connections", failures: dict[str, str]) -> None:
+def _migrate_or_wait(connections: "Connections") -> str | None:
+    """Say so if the migrations have to wait for a source that is down. The others are served meanwhile."""
+    from trueup.sync.runs import unreachable
+
+    try:
+        migrate_first(connections)
+    except TransientError:
+        connections.disconnect()
+        down = unreachable(connections)
+        if not down or len(down) == len(connections.workspace.declaration.sources_in_use):
+            raise
+        waiting = f"A migration waits for {', '.join(down)}. Run `trueup sync` again once that can be reached."
+        log.warning("%s", waiting)
+        return waiting
+    return None
+
+
+def _summarize(connections: "Connections", served: list[str], failures: dict[str, str]) -> None:
     """`failures` has the error of each source that could not be served."""
     from trueup.store.flows import flows
     from trueup.verify.definitions import check_definitions
     from trueup.verify.table import rejected_findings
 
-    layouts, flowing = (
-        [each for each in connections.layouts() if each.source not in failures],
-        flows(connections.ledger),
-    )
+    layouts, flowing = [each for each in connections.shards() if each.source in served], flows(connections.ledger)
     tables = list(map(connections.table, layouts))
     for name, written in connections.written.items():
         if written.rows:
@@ -76,7 +104,7 @@ def _summarize(connections: "Connections", failures: dict[str, str]) -> None:
     if by_cursor := [layout.name for layout in layouts if layout.cursor]:
         exceptions.append(f"deletes in {', '.join(by_cursor)}, which wait for a snapshot")
     but = f", but for {' and '.join(exceptions)}" if exceptions else ""
-    say(f"{counted(len(layouts), 'table')} up to date{but}.")
+    say(f"{counted(len({each.table for each in layouts}), 'table')} up to date{but}.")
     raise typer.Exit(1 if rejected else 0)
 
 
@@ -118,7 +146,7 @@ def verify(
         return report
 
     with open_connections() as connections:
-        for layout in connections.layouts(tables):
+        for layout in connections.shards(tables):
             try:
                 reports.append(verify_one(connections, layout))
             except TrueupError as error:  # one bad table does not keep the others from their turn

@@ -209,7 +209,7 @@ def mirror(
             read_questions(file) if file else [q for each in layouts for q in generated_questions(known, each)]
         ):
             log.info("Asking %s", asked.name)
-            results.append(mirror(known, connections.source, asked, repeat))
+            results += mirror(known, connections.source, asked, repeat)
     sides = ("postgres", "clickhouse")
     if as_json:
         say_json([

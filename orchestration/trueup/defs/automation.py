@@ -42,7 +42,7 @@ def all_schedules(graph: Graph, models: Sequence[dg.AssetsDefinition], verify: A
             found.append(_schedule(job, crons.snapshot))
     if models:
         found.append(_schedule(_asset_job("dbt", dg.AssetSelection.assets(*models)), crons.dbt))
-    if extracts := [source_key(each) for each in graph.layouts if each.extract]:
+    if extracts := [source_key(each) for each in graph.shards if each.extract]:
         found.append(_schedule(_asset_job("test_extracts", dg.AssetSelection.assets(*extracts)), crons.snapshot))
     return found
 
@@ -81,14 +81,15 @@ def _verify_schedule(graph: Graph, job: Any, cron: str) -> dg.ScheduleDefinition
         resting = set[str]()
         with suppress(TrueupError), Connections(graph.reloaded()) as connections:  # the run will say what is wrong
             resting = {each.name for each in _loaded(connections) if not is_due(connections.table(each))}
-        due = [key for layout in graph.layouts if layout.name not in resting for key in agreement_keys(layout)]
+        tables = [layout for layout in graph.layouts if any(each.name not in resting for each in layout.shards)]
+        due = [key for layout in tables for key in agreement_keys(layout)]
         return dg.RunRequest(asset_check_keys=due) if due else dg.SkipReason("No table is due.")
 
     return _schedule(job, cron, request)
 
 
 def _loaded(connections: Connections) -> list[Layout]:
-    migrated = connections.ledger.layouts()
+    migrated = connections.ledger.shards()
     states = table_states(connections.ledger) if migrated else {}
     return [layout for name, layout in migrated.items() if states[name].loaded]
 

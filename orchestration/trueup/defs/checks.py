@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import dagster as dg
 
 from trueup.days import Days
 from trueup.defs.graph import RANGE_END, RANGE_START, Graph, clickhouse_key, reporting_to
 from trueup.defs.health import health_checks, health_of
-from trueup.defs.outcomes import Outcome, finding_rows, is_by_hand, not_run
+from trueup.defs.outcomes import Outcome, by_table, finding_rows, is_by_hand, not_run
 from trueup.errors import TrueupError
 from trueup.progress import counted
 from trueup.schema.layout import Layout
@@ -62,15 +63,24 @@ def _results(
 ) -> list[dg.AssetCheckResult]:
     """Failures go last, because a blocking one ends the step."""
     names = sorted(key.name for key in context.selected_asset_check_keys)
-    with reporting_to(context.log):
+
+    def attempt(subject: str, work: Callable[[Connections], list[Outcome]]) -> list[Outcome]:
         try:
             with Connections(graph.reloaded()) as connections:
-                outcomes = check(connections, connections.layouts([table])[0])
-                send_alerts(connections, outcomes)
+                return work(connections)
         except TrueupError as error:
             context.log.error(str(error))
-            outcomes = [not_run(table, name, str(error)) for name in names]
-    ordered = sorted(outcomes, key=lambda outcome: bool(outcome.problems))
+            return [not_run(subject, name, str(error)) for name in names]
+
+    def of_shard(shard: Layout, connections: Connections) -> list[Outcome]:
+        send_alerts(connections, outcomes := check(connections, shard))
+        return outcomes
+
+    def of_all(connections: Connections) -> list[Outcome]:
+        return [each for shard in connections.shards([table]) for each in attempt(shard.name, partial(of_shard, shard))]
+
+    with reporting_to(context.log):
+        ordered = sorted(by_table(attempt(table, of_all)), key=lambda outcome: bool(outcome.problems))
     return [dg.AssetCheckResult(**outcome.fields()) for outcome in ordered if outcome.check in names]
 
 

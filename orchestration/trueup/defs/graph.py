@@ -14,6 +14,7 @@ from trueup.errors import TrueupError
 from trueup.progress import log
 from trueup.schema.layout import Layout
 from trueup.schema.record import read_record
+from trueup.schema.shards import shards_of
 from trueup.schema.slugs import relation_path
 from trueup.sync.connections import Connections
 from trueup.workspace.folder import Workspace
@@ -41,6 +42,7 @@ class Graph:
         self.workspace = Workspace(root)
         record = read_record(self.workspace)
         self.layouts = list(record.tables.values())
+        self.shards = shards_of(self.layouts)
         self._first_day = min(record.first_day, days_ago(1))
         self.partitions = dg.DailyPartitionsDefinition(start_date=self._first_day.isoformat(), end_offset=1)
 

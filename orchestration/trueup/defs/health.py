@@ -61,7 +61,9 @@ def _freshness(table: Table, condition: Condition, behind: Callable[[], dict[str
     name = table.name
     if condition.state == "unknown":
         return not_run(name, "freshness", condition.reason or "")
-    allowed = table.source.workspace.declaration.tables[name].allowed_lag(table.layout.capture).total_seconds()
+    allowed = (
+        table.source.workspace.declaration.tables[table.layout.table].allowed_lag(table.layout.capture).total_seconds()
+    )
     lag = behind()[name] if condition.state in FLOWING else None
     if condition.state not in FLOWING:
         summary = f"{name} is {condition.state}" + (f": {condition.reason}" if condition.reason else "")

@@ -16,11 +16,11 @@ def source_columns(layouts: list[Layout]) -> list[Column]:
     return list({column.name: column for column in read}.values())
 
 
-def of_table(layout: Layout, upstream: dg.AssetKey) -> dict[str, Any]:
+def of_table(layout: Layout, upstream: list[dg.AssetKey]) -> dict[str, Any]:
     """A link is metadata and no dependency: nothing stored is made from the other table, and links may form cycles."""
     reads = {
         column.name: [] if column.mask == "drop" else list(column.computed.reads) if column.computed else [column.name]
-        for column in layout.columns
+        for column in layout.shards[0].columns
     }
     shown: dict[str, Any] = {"where": layout.where.sql} if layout.where else {}
     shown |= {f"link {name}": dg.MetadataValue.asset(clickhouse_key(link.table)) for name, link in layout.links.items()}
@@ -29,9 +29,11 @@ def of_table(layout: Layout, upstream: dg.AssetKey) -> dict[str, Any]:
 
 
 def of_rollup(layout: Layout, rollup: RollupSql) -> dict[str, Any]:
-    return _column_lineage(clickhouse_key(layout.name), rollup.reads())
+    return _column_lineage([clickhouse_key(layout.name)], rollup.reads())
 
 
-def _column_lineage(upstream: dg.AssetKey, reads: dict[str, list[str]]) -> dict[str, Any]:
-    made_from = {name: [dg.TableColumnDep(upstream, each) for each in read] for name, read in reads.items()}
+def _column_lineage(upstream: list[dg.AssetKey], reads: dict[str, list[str]]) -> dict[str, Any]:
+    made_from = {
+        name: [dg.TableColumnDep(key, each) for key in upstream for each in read] for name, read in reads.items()
+    }
     return {"dagster/column_lineage": dg.TableColumnLineage(made_from)}

@@ -19,6 +19,7 @@ from trueup.defs.mart_checks import mart_checks
 from trueup.errors import TrueupError
 from trueup.schema.slugs import slug
 from trueup.store.states import table_states
+from trueup.store.whole import whole_state
 from trueup.sync.connections import Connections
 from trueup.verify.verdicts import verdicts
 
@@ -100,9 +101,10 @@ def _untrusted(connections: Connections) -> dict[str, list[str]]:
     judged, states = (verdicts(connections.ledger), table_states(connections.ledger)) if migrated else ({}, {})
     found = {}
     for name, layout in migrated.items():
-        if name in judged and judged[name].blocks:
-            found[f"{name} fails an agreement check (mend it with `trueup verify --repair`)"] = [name, *layout.rollups]
-        elif not states[name].loaded:
+        if faulty := [each.name for each in layout.shards if each.name in judged and judged[each.name].blocks]:
+            mend = "mend it with `trueup verify --repair`"
+            found[f"{faulty[0]} fails an agreement check ({mend})"] = [name, *layout.rollups]
+        elif not whole_state(layout, states).loaded:
             found[f"{name} is not loaded yet"] = [name, *layout.rollups]
     return found
 

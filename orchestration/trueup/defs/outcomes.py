@@ -1,6 +1,7 @@
 """The result of one asset check. A check that could not run has failed, and says why."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import dagster as dg
 from trueup.defs import metadata
 from trueup.defs.graph import clickhouse_key
 from trueup.errors import TrueupError
+from trueup.schema.shards import table_of
 from trueup.verify.findings import Finding
 
 COULD_NOT_RUN = "This check could not run."
@@ -17,6 +19,7 @@ COULD_NOT_RUN = "This check could not run."
 @dataclass(frozen=True)
 class Outcome:
     table: str
+    """Or one of its shards."""
     check: str
     problems: list[str]
     summary: str
@@ -40,6 +43,28 @@ class Outcome:
 def not_run(table: str, check: str, cause: str) -> Outcome:
     """One outage fails many checks, so whoever meets it sends one alert for them all."""
     return Outcome(table, check, [f"{COULD_NOT_RUN} {cause}"], "", [{"could not run": cause}], alerts=False)
+
+
+def by_table(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """Dagster has one check for a table. It passes if it does in every source, and names those where it does not."""
+    grouped = defaultdict[tuple[str, str], list[Outcome]](list)
+    for outcome in outcomes:
+        grouped[table_of(outcome.table), outcome.check].append(outcome)
+    return [parts[0] if parts[0].table == table else _combined(table, parts) for (table, _), parts in grouped.items()]
+
+
+def _combined(table: str, parts: list[Outcome]) -> Outcome:
+    def named(shard: str, text: str) -> str:
+        start = f"{COULD_NOT_RUN} " if text.startswith(COULD_NOT_RUN) else ""
+        return text if shard in text else f"{start}{shard}: {text.removeprefix(start)}"
+
+    failed = sorted((each for each in parts if each.problems), key=lambda each: not each.blocks)
+    problems = [named(each.table, problem) for each in failed for problem in each.problems]
+    summary = " ".join(dict.fromkeys(named(each.table, each.summary.rstrip(".") + ".") for each in parts))
+    rows = [{"source": each.table.partition("/")[2], **row} for each in (failed or parts) for row in each.found]
+    columns = dict.fromkeys(name for row in rows for name in row)  # the UI's table wants the same in every row
+    found = [{name: row.get(name) for name in columns} for row in rows]
+    return Outcome(table, parts[0].check, problems, summary, found, failed[0].blocks if failed else True)
 
 
 def cause_of(error: Exception) -> str:

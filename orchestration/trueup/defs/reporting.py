@@ -27,7 +27,7 @@ def changes_sensor(graph: Graph, checks: Sequence[dg.AssetCheckKey]) -> dg.Senso
         seen: dict[str, int] = json.loads(context.cursor or "{}")
         events: list[dg.AssetMaterialization | dg.AssetObservation] = []
         with suppress(TrueupError), Connections(graph.reloaded()) as connections:  # the health sensor reports outages
-            migrated = connections.ledger.layouts()
+            migrated = connections.ledger.shards()
             states = table_states(connections.ledger) if migrated else {}
             applied = len(connections.ledger.read("migration")) if migrated else 0
             if applied != seen.get("migrations", 0):
@@ -57,9 +57,8 @@ def _materializations(
     changed = [fact for fact in connections.ledger.read("day", layout.name) if fact.stamp > seen.get(subject, 0)]
     if subject in seen and not changed:
         return
-    table = connections.table(layout)
     partitions = {graph.partition_of(day_from_text(fact.item)) for fact in changed}
-    for key, counts in rows_by_day(table).items():
+    for key, counts in rows_by_day(connections.ledger, layout.whole).items():
         if not layout.time:
             yield dg.AssetMaterialization(key, metadata=totals(counts))
             continue
@@ -68,6 +67,7 @@ def _materializations(
             own = {metadata.PARTITION_ROW_COUNT: by_partition[partition]}
             yield dg.AssetMaterialization(key, partition=partition, metadata=overall | own)
     if not layout.extract and lineage_of(layout).direct:
-        estimate = table.reader().expected_rows(EVERY_DAY)
-        yield dg.AssetObservation(source_key(layout), "Postgres's estimate", {metadata.ROW_COUNT: estimate})
+        with suppress(TrueupError):  # a source that is down must not keep the others from being reported
+            estimate = connections.table(layout).reader().expected_rows(EVERY_DAY)
+            yield dg.AssetObservation(source_key(layout), "Postgres's estimate", {metadata.ROW_COUNT: estimate})
     seen[subject] = max([seen.pop(subject, 0), *(fact.stamp for fact in changed)])

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from trueup.days import EVERY_DAY, Day, Days
+from trueup.days import EVERY_DAY, Day, Days, utc_today
 from trueup.defs import lineage, metadata
 from trueup.defs.graph import GROUP, MIGRATIONS, Graph, clickhouse_key, source_key
 from trueup.defs.outcomes import finding_rows
@@ -20,11 +20,12 @@ from trueup.schema.slugs import slug
 from trueup.schema.summaries import Summary, key_lookup
 from trueup.sources.registry import lineage_of
 from trueup.store.history import HistoryTable
+from trueup.store.ledger import Ledger
+from trueup.store.raw import RawTable
 from trueup.store.summaries import SummaryTable
 from trueup.sync.connections import Connections
 from trueup.sync.migrate import migrate
 from trueup.sync.runs import catch_up
-from trueup.sync.table import Table
 from trueup.verify.findings import Finding
 from trueup.verify.table import backfill
 
@@ -42,7 +43,7 @@ def migrations_asset(graph: Graph) -> dg.AssetsDefinition:
 
 def source_assets(graph: Graph) -> list[dg.AssetSpec]:
     tables = defaultdict[dg.AssetKey, list[Layout]](list)
-    for layout in (each for each in graph.layouts if not each.is_query):
+    for layout in (each for each in graph.shards if not each.is_query):
         tables[source_key(layout)].append(layout)
     return [
         dg.AssetSpec(
@@ -69,11 +70,11 @@ def _specs(graph: Graph, layout: Layout) -> list[dg.AssetSpec]:
         "skippable": True,
     }
     origin = lineage_of(layout)
-    upstream = dg.AssetKey(origin.connector.path) if origin.connector else source_key(layout)
+    upstream = [dg.AssetKey(origin.connector.path)] if origin.connector else list(map(source_key, layout.shards))
     about = [f"The current rows of {origin.rows}, captured by {origin.captured_by}.", *about_table(layout)]
     raw = dg.AssetSpec(
         clickhouse_key(layout.name),
-        deps=[upstream, MIGRATIONS],
+        deps=[*upstream, MIGRATIONS],
         description=" ".join([*about, "Materializing inserts the difference from the source."]),
         metadata=metadata.column_schema(layout.columns) | lineage.of_table(layout, upstream),
         **shared,
@@ -103,15 +104,15 @@ def _about(layout: Layout, summary: Summary) -> dict[str, Any]:
     }
 
 
-def rows_by_day(table: Table) -> dict[dg.AssetKey, dict[Day, int]]:
+def rows_by_day(ledger: Ledger, layout: Layout) -> dict[dg.AssetKey, dict[Day, int]]:
     """For the raw table and each asset below it."""
-    layout, raw = table.layout, table.raw
-    counts = {clickhouse_key(layout.name): raw.rows_by_day(EVERY_DAY.since(table.first_live_day))}
+    raw = RawTable(ledger.clickhouse, layout)
+    counts = {clickhouse_key(layout.name): raw.rows_by_day(EVERY_DAY.since(layout.first_live_day(utc_today())))}
     for summary in shown_summaries(layout):
         found = SummaryTable(raw, summary).rows_by_day() if summary.is_rollup else counts[clickhouse_key(layout.name)]
         counts[clickhouse_key(summary.name)] = found
     if layout.history:
-        counts[clickhouse_key(history_of(layout).name)] = HistoryTable(table.ledger, raw).versions_by_day()
+        counts[clickhouse_key(history_of(layout).name)] = HistoryTable(ledger, raw).versions_by_day()
     return counts
 
 
@@ -144,8 +145,9 @@ def table_assets(graph: Graph, layout: Layout) -> dg.AssetsDefinition:
         partitions = context.partition_keys if layout.time else []
         days = graph.days(min(partitions), max(partitions)) if partitions else EVERY_DAY
         with graph.connections(context.log) as connections:
-            table, left = _materialized(connections, layout.name, days, config)
-            written, counts = table.written, rows_by_day(table)
+            left = _materialized(connections, layout.name, days, config)
+            written = [connections.written[each.name] for each in connections.shards([layout.name])]
+            counts = rows_by_day(connections.ledger, connections.layouts([layout.name])[0])
         for finding in left:
             context.log.warning(f"Left as it is: {finding}")
         skipped = {"sealed days left as they are": metadata.table(finding_rows(left, ""))} if left else {}
@@ -153,19 +155,26 @@ def table_assets(graph: Graph, layout: Layout) -> dg.AssetsDefinition:
             by_partition = partition_counts(graph, counts[key])
             for partition in partitions:  # otherwise every day would show the whole run's count
                 context.add_asset_metadata({metadata.PARTITION_ROW_COUNT: by_partition[partition]}, key, partition)
-            changes = {"rows added": written.added, "rows cancelled": written.cancelled}
+            changes = {"rows added": sum(w.added for w in written), "rows cancelled": sum(w.cancelled for w in written)}
             yield dg.MaterializeResult(asset_key=key, metadata=totals(counts[key]) | changes | skipped)
 
     return true_up
 
 
-def _materialized(
-    connections: Connections, name: str, days: Days, config: BackfillConfig
-) -> tuple[Table, list[Finding]]:
+def _materialized(connections: Connections, name: str, days: Days, config: BackfillConfig) -> list[Finding]:
+    """Return the sealed days that were left. A source that fails does not keep the others from their turn."""
     if not connections.ledger.id:
         migrate(connections)
-    catch_up(connections, connections.table_named(name).layout.source, only=name)
-    table = connections.table_named(name)
-    if (flow := table.flow()).state == "paused":
-        raise TrueupError(f"{name} is paused: {flow.reason}")
-    return table, backfill(table, days, rebuild_stale=config.rebuild_stale)
+    left, failures = [], []
+    for shard in connections.shards([name]):
+        try:
+            catch_up(connections, shard.source, only=shard.name)
+            table = connections.table_named(shard.name)
+            if (flow := table.flow()).state == "paused":
+                raise TrueupError(f"{shard.name} is paused: {flow.reason}")
+            left += backfill(table, days, rebuild_stale=config.rebuild_stale)
+        except TrueupError as error:
+            failures.append(f"{shard.source}: {error}" if shard.shard_of else str(error))
+    if failures:
+        raise TrueupError("\n".join(failures))
+    return left

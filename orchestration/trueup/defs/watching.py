@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import dagster as dg
@@ -12,9 +13,10 @@ import dagster as dg
 from trueup.defs.checks import agreement_keys, send_alerts
 from trueup.defs.graph import Graph, clickhouse_key, is_running
 from trueup.defs.health import FLOWING, health_checks, health_of
-from trueup.defs.outcomes import COULD_NOT_RUN, Outcome, cause_of, latest_results, not_run
+from trueup.defs.outcomes import COULD_NOT_RUN, Outcome, by_table, cause_of, latest_results, not_run
 from trueup.errors import TrueupError
 from trueup.schema.layout import Layout
+from trueup.schema.shards import shards_of
 from trueup.sync.connections import Connections
 from trueup.verify import alerts
 from trueup.verify.condition import conditions
@@ -36,7 +38,7 @@ def health_sensor(graph: Graph) -> dg.SensorDefinition:
         outcomes = _health_of_all(graph, context.log)
         alerted = _alert_on_outages(graph, outcomes, alerted)
         shown = latest_results(context.instance, keys)
-        results = [dg.AssetCheckEvaluation(**each.fields()) for of_source in outcomes.values() for each in of_source]
+        results = [dg.AssetCheckEvaluation(**each.fields()) for each in by_table(chain(*outcomes.values()))]
         news = [each for each in results if _is_news(each, shown.get(each.asset_check_key))]
         return dg.SensorResult(asset_events=news, cursor=json.dumps(alerted))
 
@@ -51,7 +53,7 @@ def _is_news(result: dg.AssetCheckEvaluation, shown: tuple[dg.AssetCheckEvaluati
 
 def _health_of_all(graph: Graph, log: logging.Logger) -> dict[str, list[Outcome]]:
     """By source. Each has a thread, so that a server that hangs holds up neither the other sources nor the tick."""
-    planned = {each.source: [other for other in graph.layouts if other.source == each.source] for each in graph.layouts}
+    planned = {each.source: [other for other in graph.shards if other.source == each.source] for each in graph.shards}
     late = f"ClickHouse or the source gave no answer in {PATIENCE_SECONDS} s."
     found = {source: _none_ran(layouts, late) for source, layouts in planned.items()}
 
@@ -73,8 +75,8 @@ def _health_of_all(graph: Graph, log: logging.Logger) -> dict[str, list[Outcome]
 
 def _health_of_source(graph: Graph, source: str, planned: list[Layout]) -> list[Outcome]:
     with Connections(graph.reloaded()) as connections:
-        migrated, declared = connections.ledger.layouts(), connections.workspace.declaration.tables
-        ready = {name for name, layout in migrated.items() if layout.source == source and name in declared}
+        migrated, declared = connections.ledger.shards(), connections.workspace.declaration.tables
+        ready = {name for name, layout in migrated.items() if layout.source == source and layout.table in declared}
         layouts = [migrated[each.name] for each in planned if each.name in ready]
         outcomes = health_of(connections, source, layouts) if layouts else []
         send_alerts(connections, outcomes)
@@ -123,11 +125,12 @@ def retry_sensor(graph: Graph, job: Any) -> dg.SensorDefinition:
 
 
 def _live(graph: Graph, layouts: list[Layout]) -> list[Layout]:
-    live = []
-    for source in {each.source for each in layouts}:
+    """In every one of their sources."""
+    shards, live = shards_of(layouts), set[str]()
+    for source in {each.source for each in shards}:
         with suppress(TrueupError), Connections(graph.reloaded()) as connections:
-            migrated = connections.ledger.layouts()
-            ours = [each for each in layouts if each.source == source and each.name in migrated]
-            found = conditions(connections.source(source), [migrated[each.name] for each in ours]) if ours else {}
-            live += [each for each in ours if found[each.name].state in FLOWING]
-    return live
+            migrated = connections.ledger.shards()
+            ours = [migrated[each.name] for each in shards if each.source == source and each.name in migrated]
+            found = conditions(connections.source(source), ours) if ours else {}
+            live |= {name for name, condition in found.items() if condition.state in FLOWING}
+    return [layout for layout in layouts if all(each.name in live for each in layout.shards)]

@@ -60,6 +60,7 @@ def stream_of(workspace: Workspace, name: str) -> Stream:
 
 
 def table_stream(workspace: Workspace, layout: Layout) -> Stream:
+    layout = layout.whole
     texts = tuple(column.name for column in layout.columns if column.kind in ("text", "uuid"))
     return Stream(layout.name, _bucket(workspace, f"tables/{slug(layout.name)}"), layout.time or "", texts, True)
 

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,17 +12,21 @@ import pyarrow as pa
 
 from trueup.errors import TrueupError
 from trueup.pipeline import masks
+from trueup.postgres.connection import Connection
 from trueup.postgres.copy import copy_rows
 from trueup.query.in_postgres import postgres_sql
-from trueup.query.mirror_questions import Asked
+from trueup.query.mirror_questions import Asked, can_join
 from trueup.query.previous import previous_question
 from trueup.query.question import Question, question_of
 from trueup.query.reader import Known, answer, loaded_layout, route_of, subject_of
 from trueup.query.rollup_filters import filters_of
 from trueup.query.scope import scope_of
+from trueup.quoting import pg_name, pg_text
+from trueup.schema.layout import Layout
 from trueup.schema.matching import index_of
 from trueup.schema.values import convert
 from trueup.sources.protocol import Source
+from trueup.workspace.filters import Filter
 
 _FLOAT_TOLERANCE = 1e-9  # the two add floats in different orders
 
@@ -37,19 +42,37 @@ class Mirrored:
         return {f"p{level}": round(float(np.percentile(self.seconds[side], level)) * 1000, 1) for level in (50, 95, 99)}
 
 
-def mirror(known: Known, source_of: Callable[[str], Source], asked: Asked, repeat: int) -> Mirrored:
+def mirror(known: Known, source_of: Callable[[str], Source], asked: Asked, repeat: int) -> Iterator[Mirrored]:
+    """No Postgres has all rows of a table with several sources, so each is asked about its own."""
+    whole = _question(known, asked).scope.layout
+    if not whole.source_column:
+        yield _mirrored(known, source_of(whole.source), _question(known, asked), asked, repeat)
+    for shard in whole.shards if whole.source_column else ():
+        own = _question(known, asked, Filter(whole.source_column or "", "=", shard.source))
+        named = asked.model_copy(update={"name": f"{asked.name}, in {shard.source}"})
+        yield _mirrored(known, source_of(shard.source), own, named, repeat)
+
+
+@contextmanager
+def _in_postgres(source: Source, layout: Layout) -> Iterator[tuple[Connection, str]]:
+    shard = next(each for each in layout.shards if each.source == source.name)
+    with source.in_postgres(shard) as (connection, rows):
+        if layout.source_column:
+            rows += f", (SELECT {pg_text(source.name)}::text AS {pg_name(layout.source_column)}) AS _tu_source"
+        yield connection, rows
+
+
+def _mirrored(known: Known, source: Source, question: Question, asked: Asked, repeat: int) -> Mirrored:
     """A first round warms both sides. Live writes may make some rounds differ, so one match is enough."""
-    question = _question(known, asked)
     periods = [question, *([previous_question(question, asked.compare)] if asked.compare else [])]
-    layout, result, differences = question.scope.layout, Mirrored(asked.name), []
-    source, relations = source_of(layout.source), {}
+    layout, result, differences, relations = question.scope.layout, Mirrored(asked.name), [], {}
     _refuse_comparing_hashes(question)
     for other in (link.table for link in question.links.values()):
-        if other.source != layout.source:
+        if not can_join(layout, other):
             raise TrueupError(f"{layout.name} and {other.name} are in different sources, so Postgres cannot join them.")
-        with source.in_postgres(other) as (_, from_clause):
+        with _in_postgres(source, other) as (_, from_clause):
             relations[other.name] = from_clause
-    with source.in_postgres(layout) as (connection, from_clause):
+    with _in_postgres(source, layout) as (connection, from_clause):
         relations[layout.name] = from_clause
         statements = [postgres_sql(each, relations, route_of(known, each).digits) for each in periods]
         connection.rows("RESET max_parallel_workers_per_gather; RESET jit")  # as the application has it
@@ -68,14 +91,14 @@ def mirror(known: Known, source_of: Callable[[str], Source], asked: Asked, repea
     return result
 
 
-def _question(known: Known, asked: Asked) -> Question:
+def _question(known: Known, asked: Asked, *more: Filter) -> Question:
     if asked.as_of:
         raise TrueupError("Postgres does not have its own past, so a question with as_of cannot be mirrored.")
     table, rollup, zone = subject_of(known, asked.table, asked.timezone)
     own = filters_of(known.layouts[table], rollup) if rollup else []
     if own is None:
         raise TrueupError(f"The `where` of {rollup} is ClickHouse's SQL, which Postgres cannot be asked. Ask {table}.")
-    where = [*asked.filters, *own]
+    where = [*asked.filters, *own, *more]
     scope = scope_of(partial(loaded_layout, known), table, asked.tenant, where, asked.since, asked.until, zone)
     return question_of(
         scope, asked.metrics, asked.every, asked.by, asked.top, approximate=asked.approximate, rollup=rollup

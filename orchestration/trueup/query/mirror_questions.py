@@ -60,6 +60,11 @@ def generated_questions(known: Known, layout: Layout) -> Iterator[Asked]:
     yield from _through_links(known, layout, asked, daily)
 
 
+def can_join(layout: Layout, other: Layout) -> bool:
+    """Whether each row's Postgres has the row that it links to."""
+    return [each.source for each in layout.shards] == [each.source for each in other.shards]
+
+
 def _commonest(known: Known, layout: Layout, column: str) -> str | None:
     name, rows = ch_name(column), known.clickhouse.table(layout.raw)
     sql = (
@@ -93,7 +98,7 @@ def _on_columns(known: Known, layout: Layout, asked: Callable[..., Asked], daily
 def _through_links(known: Known, layout: Layout, asked: Callable[..., Asked], daily: dict[str, str]) -> Iterator[Asked]:
     for name, link in layout.links.items():
         other = known.layouts.get(link.table)
-        if not other or other.source != layout.source or other.retention_days or other.source_retention_days:
+        if not other or not can_join(layout, other) or other.retention_days or other.source_retention_days:
             continue
         columns = [c for c in _plain(other) if not c.mask and c.kind in ("text", "bool")]
         for column in sorted(columns, key=lambda c: not (c.few_values or c.kind == "bool"))[:1]:

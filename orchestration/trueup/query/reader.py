@@ -30,6 +30,7 @@ from trueup.store.client import ClickHouse
 from trueup.store.ledger import Ledger
 from trueup.store.receipts import receipt_named
 from trueup.store.states import TableState, table_states
+from trueup.store.whole import joining, whole_state
 from trueup.workspace.filters import Filter
 from trueup.workspace.folder import Workspace
 from trueup.workspace.sections import suggestion
@@ -47,6 +48,8 @@ class Known:
     clickhouse: ClickHouse
     layouts: dict[str, Layout]
     states: dict[str, TableState]
+    joining: dict[str, list[str]]
+    """By table: those of its sources whose first load has not ended."""
     version: int
     at: float
 
@@ -84,7 +87,10 @@ class Catalog:
         ledger = Ledger(last.clickhouse if last else ClickHouse(self.workspace.clickhouse(), self.workspace.database))
         version = ledger.layouts_version() if ledger.id else 0
         layouts = last.layouts if last and last.version == version else ledger.layouts()
-        return Known(ledger.clickhouse, layouts, table_states(ledger) if ledger.id else {}, version, time.monotonic())
+        stored = table_states(ledger) if ledger.id else {}
+        states = {name: whole_state(layout, stored) for name, layout in layouts.items()}
+        new = {name: joining(layout, stored) for name, layout in layouts.items()}
+        return Known(ledger.clickhouse, layouts, states, new, version, time.monotonic())
 
 
 def connect(workspace: str | os.PathLike[str] = ".", *, tenant: object = None) -> "Reader":
@@ -136,10 +142,13 @@ class Reader:
                     partial(past_of, partial(self._layout, known)), name, self._tenant, where, since, until, zone
                 )
                 question = question_of(scope, metrics, every, by, top)
-                return self._warned(answer_as_of(known.clickhouse, question, as_of, known.states[name]), question)
+                return self._warned(
+                    known, answer_as_of(known.clickhouse, question, as_of, known.states[name]), question
+                )
             scope = self._scope(known, name, where, since, until, zone)
             question = question_of(scope, metrics, every, by, top, approximate=approximate, rollup=rollup)
-            return self._warned(_compared(known, question, compare) if compare else answer(known, question), question)
+            result = _compared(known, question, compare) if compare else answer(known, question)
+            return self._warned(known, result, question)
 
         return self._catalog.asking(read)
 
@@ -166,7 +175,7 @@ class Reader:
                 raise TrueupError(f"{table} keeps rows from {first_day} (UTC) on. Set since to that day or later.")
             rows, following = listing.page(statement, scope, first_day, _checked_limit(limit), after)
             result = Result(rows, "raw table, FINAL on the newest rows", statement.sql, following, statement.cost)
-            return self._warned(result, scope)
+            return self._warned(known, result, scope)
 
         return self._catalog.asking(read)
 
@@ -184,7 +193,7 @@ class Reader:
                 state.first_open_day(layout, today),
                 _checked_limit(limit),
             )
-            return Result(rows, route, statement.sql, None, statement.cost)
+            return self._warned(known, Result(rows, route, statement.sql, None, statement.cost), scope)
 
         return self._catalog.asking(read)
 
@@ -228,11 +237,19 @@ class Reader:
             raise NotCoveredError("The token does not cover this table, or one that the request links to.")
         return loaded_layout(known, table)
 
-    def _warned(self, result: Result, asked: Question | Scope) -> Result:
+    def _warned(self, known: Known, result: Result, asked: Question | Scope) -> Result:
         """A warning quotes a value, so the server gives it to the caller and keeps it out of its own log."""
-        for warning in asked.warnings if self._covered is None else ():
+        scope, links = (asked.scope, asked.links.values()) if isinstance(asked, Question) else (asked, ())
+        tables = dict.fromkeys([scope.layout.name, *(link.table.name for link in links)])
+        lacking = (
+            f"{name} is still loading from {', '.join(sources)}, so this may lack rows."
+            for name in tables
+            if (sources := known.joining[name])
+        )
+        warnings = (*asked.warnings, *lacking)
+        for warning in warnings if self._covered is None else ():
             log.warning("%s", warning)
-        return replace(result, warnings=asked.warnings)
+        return replace(result, warnings=warnings)
 
 
 def subject_of(known: Known, name: str, timezone: str | None) -> tuple[str, str | None, str]:

@@ -71,7 +71,7 @@ def _through(rollup: RollupSql, question: Question, earliest: Earliest) -> Route
             raise _UnfitError(f"it does not keep {metric.column.name}")
     grouped = [each.stored.name for each in question.by if not each.link]
     for name in (*grouped, *(column.name for link in question.links.values() for column in link.by)):
-        if name not in rollup.groups:
+        if name not in rollup.stored_groups:
             raise _UnfitError(f"it does not group by {name!r}")
     filters, digits = _filters(rollup, question, grouped), _digits(rollup, question)
     if digits and not question.approximate:
@@ -90,7 +90,7 @@ def _filters(rollup: RollupSql, question: Question, grouped: list[str]) -> tuple
     if not question.rollup and (own is None or not applied <= {each.meaning for each in asked}):
         raise _UnfitError("it has a `where` that is not among the filters")
     left = [each for each in asked if each.meaning not in applied]
-    if others := [each.column.name for each in left if each.column.name not in rollup.groups]:
+    if others := [each.column.name for each in left if each.column.name not in rollup.stored_groups]:
         raise _UnfitError(f"it does not group by {others[0]!r}")
     for array in rollup.arrays:
         if [*grouped, *(each.column.name for each in left)].count(array) != 1:

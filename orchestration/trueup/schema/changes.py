@@ -13,11 +13,13 @@ from trueup.quoting import ch_name, ch_text
 from trueup.schema import ddl, journals, steps
 from trueup.schema.closes import closing_rollups
 from trueup.schema.expressions import row_hash, words
+from trueup.schema.history import history_of, history_table
 from trueup.schema.inheritance import inherited_rows
 from trueup.schema.layout import QUIET_BIT, Layout
 from trueup.schema.lineage import keeps_values, predecessors, redefined, remasked, widens
 from trueup.schema.placement import named
 from trueup.schema.rollups import rollups, summaries
+from trueup.schema.shards import narrowed, paired
 from trueup.schema.steps import Step
 from trueup.schema.summaries import ROWS, Summary
 from trueup.schema.types import Column
@@ -80,6 +82,7 @@ class Alteration:
         self.rebuilt_rollups = [
             n for n in new.rollups if n in old.rollups and new.generations.get(n) != old.generations.get(n)
         ]
+        self.removed_sources = [was for was, now in paired(old, new) if was and not now]
         self.moves_days = old.time != self.renamed.get(new.time or "", new.time)
 
     @property
@@ -103,6 +106,8 @@ class Alteration:
             for name in before.keys() & after.keys()
             if self.copies or ddl.summary_feed(old, before[name]) != ddl.summary_feed(new, after[name])
         }
+        for shard in self.removed_sources:
+            yield from _rows_removed(shard)
         for name, summary in before.items():
             if name not in after:
                 yield from steps.summary_dropped(old, summary)
@@ -194,6 +199,15 @@ class Alteration:
             version = f"bitShiftRight(cityHash64({row_hash(self.new.columns)}, _version), {64 - QUIET_BIT})"
         rows = "SELECT\n    " + ",\n    ".join([*fields, "_sign", "_version"]) + f"\nFROM {named(self.new.raw)} FINAL"
         return f"SELECT * REPLACE ({version} AS _version) FROM (\n{rows}\nWHERE _sign = 1\n)"
+
+
+def _rows_removed(shard: Layout) -> Iterator[Step]:
+    tables = {shard.raw: shard.raw} | {each.name: each.table for each in summaries(shard)}
+    if shard.history:
+        tables[history_of(shard).name] = history_table(shard)
+    for title, table in tables.items():
+        sql = f"{steps.altering(table)} DELETE WHERE {narrowed(shard)}"
+        yield Step(f"remove {shard.source} from {title}", sql, f"the rows of {shard.table} from {shard.source}")
 
 
 def _copied(column: Column, was: Column | None) -> str:

@@ -59,7 +59,7 @@ def kept_column(column: Column) -> Column:
 
 class ClosingSql:
     def __init__(self, layout: Layout, name: str) -> None:
-        self.layout, self.name, self.rollup = layout, name, RollupSql(layout, name)
+        self.layout, self.name, self.rollup = layout.whole, name, RollupSql(layout, name)
         self.table = f"_tu_closed_{name}"
         self.closed_view, self.adjustments_view = f"{name}_closed", f"{name}_adjustments"
         self.groups = [kept_column(each) for each in self.rollup.dimensions]

@@ -27,8 +27,9 @@ class ContributionSql:
         self.closing, self._layout, self._rollup = closing, closing.layout, closing.rollup
         self.table = f"_tu_behind_{closing.name}"
         groups = [each.name for each in closing.groups]
-        self._fixed = tuple(dict.fromkeys([*groups, *self._layout.key]))
-        shown = dict.fromkeys([*self._layout.key, *(each.name for each in self._rollup.sums.distinct)])
+        self._fixed = tuple(dict.fromkeys([*groups, *self._layout.shards[0].key]))
+        identity = [*self._layout.key, *filter(None, [self._layout.source_column])]
+        shown = dict.fromkeys([*identity, *(each.name for each in self._rollup.sums.distinct)])
         self.shown = [kept_column(self._layout.column(name)) for name in shown]
         """What tells a reader which row it is: its key, and the values that it gives to distinct counts."""
         self.columns = [*closing.groups, *(each for each in self.shown if each.name not in groups)]

@@ -38,14 +38,22 @@ def raw_table(layout: Layout) -> str:
     columns = [column_definition(c, leads_order=c.name in layout.order_by) for c in layout.columns]
     columns += ["_sign Int8 CODEC(ZSTD(1))", "_version UInt64 CODEC(ZSTD(1))"]
     day = day_of(layout.time)
+    period = {"day": day, "month": f"toYYYYMM({day})", "none": None}[layout.partition_by]
     return create_table(
         layout.raw,
         columns,
         engine="VersionedCollapsingMergeTree(_sign, _version)",
-        partition={"day": day, "month": f"toYYYYMM({day})", "none": None}[layout.partition_by],
+        partition=_by_source(layout.source_column, period),
         order=ch_names(layout.order_by),
         expiry=raw_ttl(layout),
     )
+
+
+def _by_source(column: str | None, period: str | None = None) -> str | None:
+    """A source's checks and look-ups then read no other's parts."""
+    if not column:
+        return period
+    return f"({ch_name(column)}, {period})" if period else ch_name(column)
 
 
 def distributed(table: str, shard_key: str) -> str:
@@ -90,7 +98,7 @@ def summary_table(summary: Summary) -> str:
         summary.table,
         columns,
         engine="SummingMergeTree",
-        partition=None,
+        partition=_by_source(summary.source_column),
         order=summary.group_names,
         expiry=summary_ttl(summary),
         granularity=8192 if summary.is_rollup else 1024,

@@ -8,6 +8,7 @@ from trueup.schema.inheritance import inherited_rows
 from trueup.schema.journals import carried_over
 from trueup.schema.layout import Layout
 from trueup.schema.lineage import predecessors
+from trueup.schema.shards import paired
 
 
 def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], *, can_reread: bool) -> Iterator[str]:
@@ -17,7 +18,8 @@ def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], 
     change, was = Alteration(old, new), predecessors(old, new)
     for name, earlier in change.renamed.items():
         yield f"column {earlier!r} is now {name!r}, and keeps its values"
-    for column in map(new.column, change.added):
+    yield from _sources(old, new)
+    for column in (new.column(name) for name in change.added if name != new.source_column):
         value = "NULL" if column.default is None else f"{column.default!r}, the default in the messages' schema"
         older = "from the source" if can_reread else f"from their messages, or else {value}"
         yield f"column {column.name!r} ({column.source_type}) is new. Stored rows get its values {older}"
@@ -40,6 +42,17 @@ def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], 
             keeps = old.has_sealed and inherited_rows(old, new, name)
             yield f"rollup {name} is rebuilt beside the old one and swapped{', with its sealed days' if keeps else ''}"
     yield from _closes(old, new)
+
+
+def _sources(old: Layout, new: Layout) -> Iterator[str]:
+    if new.source_column and not old.source_column:
+        yield f"column {new.source_column!r} is new, and is {old.source!r} in the stored rows"
+    for was, now in paired(old, new):
+        if now and not was:
+            yield f"source {now.source} is new, and will be loaded while the others go on"
+        elif was and not now:
+            kept = ["the archive"] * old.archive + ["closes, which will credit them"] * bool(closing_rollups(new))
+            yield f"the rows from {was.source} are removed{', but not from ' + ' or '.join(kept) if kept else ''}"
 
 
 def _closes(old: Layout, new: Layout) -> Iterator[str]:

@@ -5,6 +5,7 @@ from trueup.schema.expressions import row_hash
 from trueup.schema.journal import Journal, optional
 from trueup.schema.layout import Layout
 from trueup.schema.placement import DATABASE
+from trueup.schema.shards import narrowed
 
 AT = "_tu_at"
 """In Unix microseconds. A key has one event at a time, and writing it again replaces it."""
@@ -17,7 +18,8 @@ PERIOD = ("valid_from", "valid_to", "exact")
 
 
 def history_of(layout: Layout) -> Journal:
-    name = f"{layout.name}_history"
+    """For a shard, it has the columns that the shard writes."""
+    name = f"{layout.table}_history"
     return Journal(
         name=name,
         table=history_table(layout),
@@ -28,17 +30,17 @@ def history_of(layout: Layout) -> Journal:
         order=(*layout.key, AT),
         shard_key=row_hash(layout.key_columns),
         views={name: versions(layout, DATABASE)},
-        fixed=layout.key,
+        fixed=layout.shards[0].key,
     )
 
 
 def history_table(layout: Layout) -> str:
-    return f"_tu_history_{layout.name}"
+    return f"_tu_history_{layout.table}"
 
 
 def events(layout: Layout, database: str) -> str:
     """What follows FROM, up to and with a WHERE."""
-    return f"{database}.{ch_names([history_table(layout)])} FINAL WHERE {KIND} != {VOID}"
+    return f"{database}.{ch_names([history_table(layout)])} FINAL WHERE {narrowed(layout, f'{KIND} != {VOID}')}"
 
 
 def versions(layout: Layout, database: str) -> str:

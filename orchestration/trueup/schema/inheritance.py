@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trueup.quoting import ch_name
+from trueup.quoting import ch_name, ch_text
 from trueup.schema.expressions import words
 from trueup.schema.layout import Layout
 from trueup.schema.lineage import keeps_values, predecessors
@@ -21,15 +21,17 @@ Earlier = Mapping[str, Column]
 
 def inherited_rows(old: Layout, new: Layout, name: str) -> tuple[str, str] | None:
     """A select list and a condition that turn a rollup's old sums into its new ones, if those follow from them."""
+    old, new = old.whole, new.whole
     before, after = RollupSql(old, name), RollupSql(new, name)
     earlier = {now: each for now, each in predecessors(old, new).items() if keeps_values(each, new.column(now))}
     was = {now: each.name for now, each in earlier.items()}
+    gained = None if old.source_column else new.source_column
     if (
         was.get(new.time or "") != old.time
         or old.where != new.where
         or not _pieces_follow(before, after)
         or words(before.declared.where or "") != _condition(after, was, new.names)
-        or any(was.get(each) not in before.groups for each in after.groups)
+        or any(was.get(each) not in before.stored_groups for each in after.stored_groups if each != gained)
         or {was[each] for each in after.arrays} != set(before.arrays)  # a row is counted once for each element
     ):
         return None
@@ -39,7 +41,8 @@ def inherited_rows(old: Layout, new: Layout, name: str) -> tuple[str, str] | Non
     state, old_time, (copies, groups) = after.summary(), before.summary().time, values
     assert old_time
     groups[BUCKET] = piece_start(old_time, after.declared.grain, after.declared.timezone)
-    groups |= {group.name: ch_name(before.groups[was[each]].name) for each, group in after.groups.items()}
+    for each, group in after.stored_groups.items():
+        groups[group.name] = ch_text(old.source) if each == gained else ch_name(before.stored_groups[was[each]].name)
     fields = [f"CAST({groups[each.name]} AS {each.plain_type})" for each in state.groups]
     fields += [f"CAST({sums[each.name]} AS {each.type})" for each in state.sums]
     return ", ".join(fields), f"has({copies}, {DISTINCT})" if before.sums.counts_values else "true"

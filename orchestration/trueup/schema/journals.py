@@ -16,6 +16,7 @@ from trueup.schema.types import Column
 
 
 def journals(layout: Layout) -> list[Journal]:
+    layout = layout.whole
     found = [history_of(layout)] if layout.history else []
     for closing in closing_rollups(layout):
         found += [closing.journal(), ContributionSql(closing).journal()]
@@ -39,7 +40,7 @@ def dropped(journal: Journal) -> Iterator[Step]:
 
 def carried_over(old: Layout, new: Layout) -> dict[str, dict[str, Column]]:
     """For each journal whose rows stay, the old column whose values each of its columns keeps."""
-    was, before, found = predecessors(old, new), {each.table: each for each in journals(old)}, {}
+    was, before, found = predecessors(old.whole, new.whole), {each.table: each for each in journals(old)}, {}
     for after in (each for each in journals(new) if each.table in before):
         earlier = {column.name: column for column in before[after.table].columns}
         pairs = ((column, earlier.get(was[column.name].name)) for column in after.columns if column.name in was)
@@ -65,7 +66,8 @@ def altered(
         earlier, kept = before[journal.table], carried[journal.table]
         is_copied = journal.create != earlier.create or len(kept) < len(journal.columns)
         if is_copied:
-            fields = [f"{copied(each, kept.get(each.name))} AS {ch_name(each.name)}" for each in journal.columns]
+            columns = (new.column(each.name) if each.name == new.source_column else each for each in journal.columns)
+            fields = [f"{copied(each, kept.get(each.name))} AS {ch_name(each.name)}" for each in columns]
             lost = [each.name for each in earlier.columns if each not in kept.values()]
             rows = f"SELECT {', '.join([*fields, ch_names(journal.own)])} FROM {named(journal.table)}"
             copy = steps.Copy(f"{journal.name} state", journal.table, journal.create, journal.shard_key, journal.names)

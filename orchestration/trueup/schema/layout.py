@@ -97,7 +97,8 @@ class Layout(BaseModel):
             "key": tuple(name for name in self.key if name != self.source_column),
             "sources": (), "source_column": None, "shard_of": self,
         }  # fmt: skip
-        return [self.model_copy(update=own | {"name": f"{self.name}/{each}", "source": each}) for each in self.sources]
+        names = {each: f"{self.name}/{each}" for each in sorted(self.sources)}  # locks are taken in this order
+        return [self.model_copy(update=own | {"name": name, "source": source}) for source, name in names.items()]
 
     @property
     def raw(self) -> str:
@@ -151,7 +152,7 @@ class Layout(BaseModel):
     def versioned(self) -> list[str]:
         """The columns that the history keeps beside the key."""
         names = dict.fromkeys([*filter(None, [self.tenant]), *self.history]) if self.history else {}
-        return [name for name in names if name not in self.key]
+        return [name for name in names if name not in self.whole.key]
 
     def in_postgres(self, name: str) -> str:
         """A column's value before any mask, as SQL on the source's row."""

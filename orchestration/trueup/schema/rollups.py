@@ -39,6 +39,7 @@ def distinct_elements(array: str) -> str:
 
 class RollupSql:
     def __init__(self, layout: Layout, name: str) -> None:
+        layout = layout.whole
         assert layout.time
         self._layout, self.name, self.declared = layout, name, layout.rollups[name]
         self._time = layout.column(layout.time)
@@ -57,6 +58,8 @@ class RollupSql:
                 self.arrays.append(array)
             else:
                 self.groups[each] = layout.column(each)
+        self.stored_groups = self.groups | {each: layout.column(each) for each in filter(None, [layout.source_column])}
+        """The state always has the source column. The view adds the sources up, unless it groups by that."""
 
     @property
     def dimensions(self) -> list[Column]:
@@ -70,7 +73,7 @@ class RollupSql:
 
     def summary(self) -> Summary:
         bucket = Column(name=BUCKET, source_type="", kind="timestamptz", nullable=self._time.nullable)
-        dimensions, tenants = list(self.groups.values()), int(bool(self._layout.tenant))
+        dimensions, tenants = list(self.stored_groups.values()), int(bool(self._layout.tenant))
         groups = [*dimensions[:tenants], bucket, *dimensions[tenants:]]
         if self.sums.counts_values:
             groups = [Column(name=DISTINCT, source_type="", kind="int16"), *groups, *self.sums.value_groups()]
@@ -88,6 +91,7 @@ class RollupSql:
             retention_days=self.declared.retention_days,
             where=self.declared.where and without_comments(self.declared.where),
             array_join="\nARRAY JOIN ".join(filter(None, [*joins, self.sums.array_join()])) or None,
+            source_column=self._layout.source_column,
         )
 
     @property
@@ -106,7 +110,9 @@ class RollupSql:
         """The view's columns, from rows of the state. `buckets` is a condition on `bucket`."""
         summary, bucket = self.summary(), self.bucket.name
         assert summary.time
-        others = [each.name for each in summary.groups if each.name != BUCKET]
+        unshown = self.stored_groups.keys() - self.groups.keys()
+        kept = [each for each in summary.groups if each.name not in unshown]
+        others = [each.name for each in kept if each.name != BUCKET]
         if self.is_in_pieces:
             start = bucket_start(summary.time, self.declared.grain, self.declared.timezone)
             rest = ch_names([*others, *(each.name for each in summary.sums)])
@@ -114,7 +120,7 @@ class RollupSql:
         if buckets:
             rows += f"\nWHERE {buckets}"
         if self.sums.counts_values:
-            netted = ch_names(bucket if each.name == BUCKET else each.name for each in summary.groups)
+            netted = ch_names(bucket if each.name == BUCKET else each.name for each in kept)
             sums = ", ".join(f"sum({each.name}) AS {each.name}" for each in summary.sums)
             rows = f"(\nSELECT {netted}, {sums}\nFROM {rows}\nGROUP BY {netted}\n)"
         fields = [f"{bucket} AS bucket"]

@@ -38,6 +38,8 @@ class Summary:
     retention_days: int | None
     where: str | None = None
     array_join: str | None = None
+    source_column: str | None = None
+    """It is among the groups, so that each source's sums can be checked, sealed and mended alone."""
 
     @property
     def feed(self) -> str:
@@ -81,12 +83,14 @@ class Summary:
 
 def key_lookup(layout: Layout) -> Summary | None:
     """Finds a row's place in the sort order from its key. Needless where the key leads that order."""
+    layout = layout.whole
     if not layout.key or set(layout.order_by[: len(layout.key)]) == set(layout.key):
         return None
     return _lookup(layout, f"{layout.name}_by_key", f"_tu_keys_{layout.name}", layout.key)
 
 
 def lookups(layout: Layout) -> list[Summary]:
+    layout = layout.whole
     by_key = key_lookup(layout)
     found = [by_key] if by_key else []
     for name in layout.lookups:
@@ -106,4 +110,5 @@ def _lookup(layout: Layout, name: str, table: str, leading: tuple[str, ...]) -> 
         sums=(Sum(ROWS, "Int64", "1"),),
         time=layout.column(layout.time) if layout.time else None,
         retention_days=layout.retention_days,
+        source_column=layout.source_column,
     )

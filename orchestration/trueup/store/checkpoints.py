@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from trueup.locks import source_lock
 from trueup.progress import log
 from trueup.schema.layout import Layout
+from trueup.schema.shards import shards_of
 from trueup.store.claim import Claim
 from trueup.store.flows import CaughtUp, Diverged, Event, Failed, Flow, Replayed, StreamLost, flows, transition
 from trueup.store.ledger import Fact, Ledger
@@ -30,7 +31,7 @@ class Checkpoints:
         self.track(ledger.layouts().values())
 
     def track(self, layouts: Iterable[Layout]) -> None:
-        self.layouts = {layout.name: layout for layout in layouts if layout.source == self._name}
+        self.layouts = {layout.name: layout for layout in shards_of(layouts) if layout.source == self._name}
         new = self.layouts.keys() - self.flows.keys()
         known = (flows(self.ledger) if new else {}) | self.flows
         self._stopped |= self.flows.keys() - self.layouts.keys()

@@ -7,9 +7,10 @@ from trueup.days import EVERY_DAY, Days, day_from_text
 from trueup.schema.closes import ClosingSql, before
 from trueup.schema.contributions import DAY, LISTED, SIGN, ContributionSql
 from trueup.schema.expressions import within
+from trueup.schema.layout import Layout
 from trueup.store.claim import Claim
 from trueup.store.closes import of_attempts
-from trueup.store.ledger import Ledger
+from trueup.store.ledger import Fact, Ledger
 from trueup.store.raw import RawTable
 
 _CELLS_A_DAY = 4096
@@ -19,12 +20,15 @@ _DAYS_A_STATEMENT = 31
 class ChangedDays:
     """The days that writers change from now on. Ask while holding the table's lock, when all have been recorded."""
 
-    def __init__(self, ledger: Ledger, table: str) -> None:
-        self._ledger, self._table = ledger, table
-        self._seen = set(ledger.read("day", table))
+    def __init__(self, ledger: Ledger, layout: Layout) -> None:
+        self._ledger, self._shards = ledger, layout.shards
+        self._seen = self._facts()
+
+    def _facts(self) -> set[Fact]:
+        return {fact for shard in self._shards for fact in self._ledger.read("day", shard.name)}
 
     def among(self, days: Days) -> Days:
-        changed = (day_from_text(fact.item) for fact in set(self._ledger.read("day", self._table)) - self._seen)
+        changed = (day_from_text(fact.item) for fact in self._facts() - self._seen)
         return Days.of(day for day in changed if day in days).widened()
 
 

@@ -19,6 +19,7 @@ from trueup.schema.history import history_of
 from trueup.schema.journal import Journal
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql, summaries
+from trueup.schema.shards import narrowed
 from trueup.schema.summaries import Summary
 from trueup.schema.sums import DISTINCT, VALUE
 from trueup.schema.types import Column
@@ -100,6 +101,8 @@ class Eraser:
     def __init__(self, writer: Writer, erased: Erased) -> None:
         self._writer, self._layout, self._erased = writer, writer.layout, erased
         self._clickhouse = writer.ledger.clickhouse
+        self._holds = narrowed(writer.layout, erased.in_column)
+        self._key = f"tuple({ch_names(writer.layout.whole.key)})"
         self._stand_in = ch_text(f"erased {secrets.token_hex(8)}")
         self.removed: Counter[str] = Counter()
         """Stored rows, by where they were."""
@@ -109,7 +112,7 @@ class Eraser:
     def kept_days(self) -> set[Day]:
         """The days on which current rows hold the value."""
         raw, first = self._writer.raw, self._writer.first_open_day
-        found = f"SELECT DISTINCT {raw.day} FROM {raw.name} FINAL WHERE _sign = 1 AND {self._erased.in_column}"
+        found = f"SELECT DISTINCT {raw.day} FROM {raw.name} FINAL WHERE _sign = 1 AND {self._holds}"
         return {day for (day,) in self._clickhouse.rows(found) if not day or day >= first}
 
     def run(self) -> None:
@@ -187,7 +190,7 @@ class Eraser:
 
         Such a version becomes an end, so that the one before it does not seem to have lasted longer.
         """
-        journal, holds = history_of(self._layout), self._erased.in_column
+        journal, holds = history_of(self._layout), self._holds
         self._from_rows_that_are_gone(journal)
         if journal.has(self._erased.column.name):
             HistoryTable(self._writer.ledger, self._writer.raw).end_where(self._writer, holds)
@@ -195,8 +198,8 @@ class Eraser:
 
     def _from_rows_that_are_gone(self, journal: Journal) -> None:
         """Whatever the journal has under their keys."""
-        raw, past, holds = self._writer.raw.name, self._clickhouse.table(journal.table), self._erased.in_column
-        key, places = f"tuple({ch_names(self._layout.key)})", [raw, *[past] * journal.has(self._erased.column.name)]
+        raw, past, holds = self._writer.raw.name, self._clickhouse.table(journal.table), self._holds
+        key, places = self._key, [raw, *[past] * journal.has(self._erased.column.name)]
         holders = " UNION ALL ".join(f"SELECT {key} FROM {each} WHERE {holds}" for each in places)
         gone = (
             f"SELECT DISTINCT {_tag(key)} FROM {past} WHERE {key} IN ({holders}) "
@@ -214,7 +217,7 @@ class Eraser:
 
     def _from_raw(self) -> None:
         """Earlier versions of the same rows go too, though they hold another value."""
-        layout, holds, key = self._layout, self._erased.in_column, f"tuple({ch_names(self._layout.key)})"
+        layout, holds, key = self._layout, self._holds, self._key
         earlier = (
             f"SELECT {_tag(key)} FROM {self._writer.raw.name} WHERE NOT {holds} AND {key} IN "
             f"(SELECT {key} FROM {self._writer.raw.name} WHERE {holds}) "
@@ -225,6 +228,7 @@ class Eraser:
         self._delete(layout.raw, layout.raw, holds)
 
     def _delete(self, shown_as: str, table: str, rows: str) -> None:
+        rows = narrowed(self._layout, rows)
         count = self._clickhouse.value(f"SELECT count() FROM {self._clickhouse.table(table)} WHERE {rows}")
         self.removed[shown_as] += count
         if count:

@@ -6,6 +6,7 @@ from trueup.days import Day
 from trueup.quoting import ch_name, ch_names, ch_text
 from trueup.schema.expressions import row_hash
 from trueup.schema.history import AT, END, EXACT, KIND, POSITION, VERSION, VOID, events, history_of
+from trueup.schema.shards import narrowed, source_field, source_target
 from trueup.schema.values import convert
 from trueup.store.ledger import Ledger
 from trueup.store.raw import RawTable
@@ -49,7 +50,8 @@ class HistoryTable:
 
     def _insert(self, writer: Writer, select: str, rows: Rows | None = None) -> None:
         """`select` gives the journal's columns, and then those of `EVENT`."""
-        writer.claim.insert(self.name, f"SELECT *, {writer.claim.stamp()} FROM ({select})", rows)
+        into = f"{self.name} ({self.journal.names}{source_target(self._layout)})"
+        writer.claim.insert(into, f"SELECT *, {writer.claim.stamp()}{source_field(self._layout)} FROM ({select})", rows)
 
     def _open(self, events_of: str) -> str:
         latest = f"SELECT * FROM {events_of} ORDER BY {self._key}, {AT} DESC LIMIT 1 BY {self._key}"
@@ -82,7 +84,7 @@ class HistoryTable:
         A row that is set aside is missing from the table, and not from the history.
         """
         open_, layout = self._open(self._events), self._layout
-        current = f"{self._raw.name} FINAL WHERE _sign = 1"
+        current = f"{self._raw.name} FINAL WHERE {narrowed(layout, '_sign = 1')}"
         aside = convert(key_table(layout, read_rejected(self._ledger, layout.name)), layout.key_columns).fit_rows
         unrecorded = f"{current} AND {self._hash} NOT IN (SELECT {self._hash} FROM {open_})"
         key_hash = row_hash(layout.key_columns)
@@ -100,7 +102,7 @@ class HistoryTable:
     def true_up(self, writer: Writer, now: int) -> None:
         """The one operation: the table's rows are the open versions that are wanted."""
         unrecorded, ended, aside = self._unlike()
-        at = max(now, self._clickhouse.value(f"SELECT max({AT}) + 1 FROM {self.name}"))
+        at = max(now, self._clickhouse.value(f"SELECT max({AT}) + 1 FROM {self.name} WHERE {narrowed(self._layout)}"))
         values = ", ".join(f"CAST({ch_name(each.name)} AS {each.stored_type})" for each in self.journal.columns)
         versions = f"SELECT {values}, {_event(str(at), VERSION, 0)} FROM {unrecorded}"
         self._insert(writer, f"{self._ends(str(at), 0, ended)} UNION ALL {versions}", aside)

@@ -13,6 +13,7 @@ from trueup.batching import Batcher
 from trueup.errors import TrueupError
 from trueup.quoting import ch_name, ch_text
 from trueup.schema.layout import Layout
+from trueup.schema.shards import shards_of
 from trueup.store.client import ClickHouse
 
 FORMAT = 1
@@ -158,6 +159,10 @@ class Ledger:
         """The tables as last migrated. Writers go by these, never by files that may be ahead or behind."""
         facts = self.read("layout") if self.id else []
         return {fact.name: self.parsed_layout(fact.value) for fact in facts}
+
+    def shards(self) -> dict[str, Layout]:
+        """The same, with each source's share of a table by itself. States, flows, seals and verdicts are of these."""
+        return {each.name: each for each in shards_of(self.layouts().values())}
 
     def layouts_version(self) -> int:
         """Changes with every migration of a table."""

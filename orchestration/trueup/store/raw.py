@@ -10,6 +10,7 @@ from trueup.days import EVERY_DAY, NO_DAYS, Day, Days
 from trueup.quoting import ch_name, ch_names, ch_text
 from trueup.schema.expressions import day_of, row_hash, within
 from trueup.schema.layout import Layout
+from trueup.schema.shards import narrowed
 from trueup.schema.summaries import ROWS, Summary, key_lookup
 from trueup.schema.types import INTEGERS, Column
 from trueup.store.client import ClickHouse
@@ -30,7 +31,8 @@ class RawTable:
         self.hash = row_hash(layout.columns)
 
     def within(self, days: Days) -> str:
-        return within(self.time, days)
+        """For a shard, only its own rows. This also serves for the look-up tables."""
+        return narrowed(self.layout, within(self.time, days))
 
     def days_of(self, rows: pa.Table) -> pa.ChunkedArray:
         if not self.time:
@@ -59,7 +61,7 @@ class RawTable:
         """
         layout, lookup = self.layout, key_lookup(self.layout)
         fields, live = f"{selected(layout.columns)}, _version", self.within(EVERY_DAY.since(first))
-        asked = f"({self.identity_sql}) IN (SELECT * FROM {BATCH})"
+        asked = narrowed(layout, f"({self.identity_sql}) IN (SELECT * FROM {BATCH})")
         if layout.key and not damaged:
             keys = self._perhaps_stored(keys, lookup.table if lookup else layout.raw)
             # A row at any other place is dead, and its cancel row may be in a granule that is not read.
@@ -85,7 +87,8 @@ class RawTable:
         leading = self.layout.key_columns[0]
         if keys.num_rows < _MANY_KEYS or leading.kind not in INTEGERS:
             return keys
-        highest = self.clickhouse.value(f"SELECT max({ch_name(leading.name)}) FROM {self.clickhouse.table(by_key)}")
+        rows = f"{self.clickhouse.table(by_key)} WHERE {narrowed(self.layout)}"
+        highest = self.clickhouse.value(f"SELECT max({ch_name(leading.name)}) FROM {rows}")
         return keys.filter(pc.less_equal(keys[leading.name], highest or 0))
 
     def found_through(self, lookup: Summary, condition: str, first_few: str = "") -> str:

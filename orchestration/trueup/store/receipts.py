@@ -31,9 +31,8 @@ class Receipt(BaseModel):
     edge: int
     """When that day begins in the rollup's zone, in Unix microseconds."""
     closed_at: str
-    source: str
-    position: int
-    """The close holds all that the source had committed before this place in its stream."""
+    positions: dict[str, int]
+    """By source. The close holds all that the source had committed before this place in its stream."""
     lines: int
     totals: dict[str, str]
     """By metric: the sum of all lines, as exact decimal text."""

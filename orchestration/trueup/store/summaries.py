@@ -2,6 +2,7 @@
 
 from trueup.days import EVERY_DAY, Day, Days
 from trueup.schema.expressions import day_of, row_hash, within
+from trueup.schema.shards import narrowed
 from trueup.schema.summaries import ROWS, Summary
 from trueup.schema.sums import DISTINCT
 from trueup.store.claim import Claim
@@ -16,6 +17,9 @@ class SummaryTable:
         self.name = raw.clickhouse.table(summary.table)
         self._day = day_of(summary.time.name if summary.time else None)
         self._sums = [each.name for each in summary.sums]
+
+    def within(self, days: Days) -> str:
+        return narrowed(self._raw.layout, within(self.summary.time, days))
 
     def wrong_days(self, days: Days) -> dict[Day, int]:
         """The days on which this is not the summary of the raw rows, with how many groups differ."""
@@ -50,7 +54,7 @@ class SummaryTable:
 
     def counted_by_day(self, table: str | None = None) -> dict[Day, int]:
         """How many raw rows a rollup, or another table with its columns, has counted."""
-        own = f"{DISTINCT} = 0" if DISTINCT in self.summary.types else "true"
+        own = narrowed(self._raw.layout, f"{DISTINCT} = 0" if DISTINCT in self.summary.types else "true")
         counts = f"SELECT {self._day} AS _tu_day, sum({ROWS}) FROM {table or self.name} WHERE {own} GROUP BY _tu_day"
         return dict(self._clickhouse.rows(counts))
 
@@ -88,7 +92,7 @@ class SummaryTable:
 
     def _rows(self, table: str, days: Days, sign: str = "") -> str:
         sums = ", ".join(f"{sign}{name} AS {name}" for name in self._sums)
-        return f"SELECT {self.summary.group_names}, {sums} FROM {table} WHERE {within(self.summary.time, days)}"
+        return f"SELECT {self.summary.group_names}, {sums} FROM {table} WHERE {self.within(days)}"
 
     def _difference(self, wanted: str, days: Days) -> str:
         return self._netted(f"{wanted} UNION ALL {self._rows(self.name, days, '-')}")

@@ -10,7 +10,7 @@ from trueup.store.scratch import drop_copies_of
 
 def forget_values(ledger: Ledger, old: Layout, columns: Collection[str]) -> None:
     """Rows that are set aside stay so, as a later check may not reach their days. Only their content goes."""
-    clickhouse, ours = ledger.clickhouse, f"table = {ch_text(old.name)}"
+    clickhouse, ours = ledger.clickhouse, f"table IN ({', '.join(ch_text(each.name) for each in old.shards)})"
     reads = {name: each.reads for name, each in old.computed.items()} | ({WHERE: old.where.reads} if old.where else {})
     telling = [*columns, *(name for name, read in reads.items() if set(read) & set(columns))]
     mend = ch_text(f"it could not be stored. To see why, run `trueup verify {old.name} --repair`")

@@ -16,6 +16,7 @@ from trueup.progress import counted, log
 from trueup.quoting import ch_names
 from trueup.schema.layout import QUIET_BIT, Layout
 from trueup.schema.rollups import summaries
+from trueup.schema.shards import source_field, source_target
 from trueup.schema.summaries import Summary
 from trueup.store.claim import Claim
 from trueup.store.ledger import Fact, Ledger
@@ -84,7 +85,9 @@ class Writer:
         self.today = today
         """It stays. Were midnight to fall inside a difference, a row would be lost."""
         facts = {fact.kind: fact.value for fact in ledger.read_about(layout.name, "layout", "table")}
-        if "layout" not in facts or ledger.parsed_layout(facts["layout"]) != layout:
+        # A shard's layout is read last, so that it is no older than its state.
+        planned = ledger.value("layout", layout.table) if layout.shard_of else facts.get("layout")
+        if not planned or ledger.parsed_layout(planned) != layout.whole:
             raise LayoutChangedError(f"{layout.name} was migrated meanwhile.")
         self.raw = RawTable(ledger.clickhouse, layout)
         self.state = TableState.parse(facts.get("table"))
@@ -139,7 +142,7 @@ class Writer:
             extra = {"_sign": "Nullable(Int8)", "_version": "Nullable(UInt64)"}
         if rows.num_rows:
             self._announce(rows, cancelled=cancels.num_rows)
-            select = f"SELECT {ch_names(self.layout.names)}, {signed} FROM {BATCH}"
+            select = f"SELECT {self._fields}, {signed} FROM {BATCH}"
             self.claim.insert(self._into, select, Rows.of(rows, self.layout.columns, **extra))
             failpoint("after_insert")
 
@@ -147,7 +150,7 @@ class Writer:
         """Add rows that are not stored. `quiet` ones reach look-up tables but not rollups."""
 
         def send(stream: RowStream) -> None:
-            self.claim.send(self._into, f"{ch_names(self.layout.names)}, 1, {self._new_version(quiet)}", stream)
+            self.claim.send(self._into, f"{self._fields}, 1, {self._new_version(quiet)}", stream)
             failpoint("after_insert")
 
         upload(map(self._announce, pieces), self.layout.columns, _LOAD_BYTES, send)
@@ -178,7 +181,7 @@ class Writer:
         self.touch(counts)
         self.claim.insert(
             self._into,
-            f"SELECT {ch_names(self.layout.names)}, -_sign, _version FROM {self.raw.name} FINAL "
+            f"SELECT {self._names}, -_sign, _version FROM {self.raw.name} FINAL "
             f"WHERE {self.raw.within(days)} AND NOT {but}",
         )
         self.written.cancelled += sum(counts.values()) - sum(self.raw.rows_by_day(days).values())
@@ -196,7 +199,15 @@ class Writer:
 
     @property
     def _into(self) -> str:
-        return f"{self.raw.name} ({ch_names(self.layout.names)}, _sign, _version)"
+        return f"{self.raw.name} ({self._names}, _sign, _version)"
+
+    @property
+    def _names(self) -> str:
+        return ch_names(self.layout.names) + source_target(self.layout)
+
+    @property
+    def _fields(self) -> str:
+        return ch_names(self.layout.names) + source_field(self.layout)
 
     def touch(self, days: Iterable[Day]) -> None:
         """Record that these days are about to change."""
@@ -219,11 +230,11 @@ class Writer:
             self.state = self.state.but(*(each for each in changes if not isinstance(each, Fact)))
             self.ledger.write([self._state_fact(), *(each for each in changes if isinstance(each, Fact))])
 
-    def commit(self, part: Part, fact: Fact) -> None:
-        """Like `save`, for a fact that must not be written once the lock is lost."""
+    def commit(self, part: Part, *facts: Fact) -> None:
+        """Like `save`, for facts that must not be written once the lock is lost."""
         with self._lock:
             state = self.state.but(part)
-            self.claim.write([self.claim.fact("table", self.layout.name, state.text()), fact])
+            self.claim.write([self.claim.fact("table", self.layout.name, state.text()), *facts])
             self.state = state
 
     def _state_fact(self) -> Fact:

@@ -13,6 +13,7 @@ from trueup.pipeline.converter import Converter
 from trueup.progress import bar, counted, log
 from trueup.quoting import ch_name
 from trueup.schema.expressions import row_hash
+from trueup.schema.shards import source_field
 from trueup.sources.protocol import Source
 from trueup.store.raw import checksum, rows_in
 from trueup.store.rows import BATCH, Rows, selected, typed
@@ -44,13 +45,15 @@ def archive_expired(source: Source, writer: Writer) -> None:
 def _fill_from_source(source: Source, writer: Writer) -> None:
     """Days that were never raw, or expired before there was an archive. A day that it has already is left alone."""
     from trueup.logs.manifest import snapshot
+    from trueup.logs.shards import is_own
     from trueup.logs.stream import table_stream
 
     layout, raw, clickhouse = writer.layout, writer.raw, writer.ledger.clickhouse
     days = EVERY_DAY.since(layout.first_unpruned_day(writer.today)).before(writer.state.closed)
     if not days or not source.can_scan:
         return
-    present = {file.first // DAY_MICROS for file in snapshot(table_stream(source.workspace, layout).bucket).files}
+    bucket = table_stream(source.workspace, layout).bucket
+    present = {file.first // DAY_MICROS for file in snapshot(bucket).files if is_own(layout, bucket, file)}
     reader, converter, types = (
         source.reader(layout),
         Converter(raw),
@@ -71,24 +74,32 @@ def _fill_from_source(source: Source, writer: Writer) -> None:
             f"SELECT {raw.day} AS _tu_day, {checksum(raw.hash)} FROM {scratch} GROUP BY 1"
         ):
             if (day - _EPOCH).days not in present:
-                _write_day(source, writer, f"{scratch} WHERE true", day, seal)
+                _write_day(source, writer, f"(SELECT *{source_field(layout)} FROM {scratch}) WHERE true", day, seal)
 
 
 def _write_day(source: Source, writer: Writer, rows_of: str, day: date, seal: str) -> None:
+    """A table's sources share its archive and their midnight, so each may get ahead of this one once."""
+    if not any(_published(source, writer, rows_of, day, seal) for _ in writer.layout.whole.shards):
+        raise TransientError(f"Another process changed the archive of {writer.layout.table} meanwhile.")
+
+
+def _published(source: Source, writer: Writer, rows_of: str, day: date, seal: str) -> bool:
     """It replaces what the archive had for the day. Nothing is published unless what was stored equals the seal."""
     from trueup.logs import files
     from trueup.logs.columns import ID, TIME
     from trueup.logs.revision import Revision, sweep
+    from trueup.logs.shards import is_own, next_id
     from trueup.logs.stream import table_stream
 
     layout, clickhouse = writer.layout, writer.ledger.clickhouse
     stream, number = table_stream(source.workspace, layout), (day - _EPOCH).days
     revision, count, total = Revision(stream), 0, 0
-    for file in revision.compacted(number):
+    for file in (file for file in revision.compacted(number) if is_own(layout, stream.bucket, file)):
         revision.remove(file)
+    first_id = next_id(stream.bucket, revision.compacted(number)) or number % 2**16 << 36
     for rows in _slices(writer, f"{rows_of} AND {writer.raw.within(Days.of([day]))}"):
         times = rows[layout.time].cast(pa.timestamp("us")).cast(pa.int64())
-        ids = pa.array(np.arange(len(rows)) + count + (number % 2**16 << 36))
+        ids = pa.array(np.arange(len(rows)) + count + first_id)
         for file in revision.add(marked(rows, layout.hashed).append_column(TIME, times).append_column(ID, ids)):
             stored = Rows.of(files.whole(stream.bucket, file), layout.columns)
             [(lines, hashes)] = clickhouse.rows(f"SELECT count(), sum({row_hash(layout.columns)}) FROM {BATCH}", stored)
@@ -98,8 +109,9 @@ def _write_day(source: Source, writer: Writer, rows_of: str, day: date, seal: st
             f"{layout.name} {day} is not archived, and its raw rows stay: they differ from their seal. Restore a backup"
         )
     if not revision.publish():
-        raise TransientError(f"Another process changed the archive of {layout.name} meanwhile.")
+        return False
     sweep(stream, stream.sizes.grace_seconds)
+    return True
 
 
 def _slices(writer: Writer, rows_of: str) -> Iterator[pa.Table]:
@@ -114,7 +126,6 @@ def _slices(writer: Writer, rows_of: str) -> Iterator[pa.Table]:
             parts = -(-held // size)
             for part in range(parts):
                 chosen = f"{second} BETWEEN {first} AND {at} AND {writer.raw.hash} % {parts} = {part}"
-                yield typed(
-                    clickhouse.arrow(f"SELECT {selected(layout.columns)} FROM {rows_of} AND {chosen}"), layout.columns
-                )
+                columns = layout.whole.columns
+                yield typed(clickhouse.arrow(f"SELECT {selected(columns)} FROM {rows_of} AND {chosen}"), columns)
             first, held = None, 0

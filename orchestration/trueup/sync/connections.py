@@ -11,6 +11,7 @@ from trueup.days import utc_today
 from trueup.errors import TransientError, TrueupError
 from trueup.local.home import Home
 from trueup.schema.layout import Layout
+from trueup.schema.shards import shards_of, table_of
 from trueup.sources.protocol import Source
 from trueup.sources.registry import source_of
 from trueup.stopping import Stop
@@ -20,6 +21,7 @@ from trueup.store.ledger import Ledger
 from trueup.store.writer import Written
 from trueup.sync.table import Table
 from trueup.workspace.folder import Workspace
+from trueup.workspace.sections import suggestion
 
 SEPARATE = "Run `trueup detach` here, which leaves that slot alone, and then `trueup sync`, which makes a new one."
 
@@ -66,6 +68,7 @@ class Connections:
         return self._sources[name]
 
     def table(self, layout: Layout) -> Table:
+        assert not layout.source_column, "a table with several sources is reached through its shards"
         return Table(self.source(layout.source), layout, utc_today(), self.written[layout.name])
 
     def layouts(self, names: list[str] | None = None) -> list[Layout]:
@@ -75,8 +78,18 @@ class Connections:
             raise TrueupError(f"{', '.join(missing)}: not in ClickHouse yet. Run `trueup plan`, then `trueup sync`.")
         return [migrated[name] for name in names]
 
+    def shards(self, names: list[str] | None = None) -> list[Layout]:
+        """The shards of those. A name such as `usage/eu` gives one source's alone."""
+        found = shards_of(self.layouts(names and list(map(table_of, names))))
+        known = [each.name for each in found]
+        for name in (name for name in names or () if name != table_of(name) and name not in known):
+            raise TrueupError(f"{table_of(name)} has no such source as {name!r} names. {suggestion(name, known)}")
+        return [each for each in found if not names or each.name in names or each.table in names]
+
     def table_named(self, name: str) -> Table:
-        return self.table(self.layouts([name])[0])
+        """A table with one source, or a shard."""
+        [layout] = self.shards([name])
+        return self.table(layout)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Taking a table from its writer for a migration, and giving it back under the new layout."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import date
 
 from trueup.days import EVERY_DAY, Days, day_text, differing, utc_today
@@ -18,6 +19,7 @@ from trueup.schema.inheritance import inherited_rows
 from trueup.schema.journals import carried_over, journals
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql, rollups, summaries
+from trueup.schema.shards import narrowed, paired
 from trueup.schema.stages import Stage
 from trueup.store.claim import Claim
 from trueup.store.ledger import Fact, Ledger
@@ -25,13 +27,14 @@ from trueup.store.raw import RawTable
 from trueup.store.rejected import RejectedRows
 from trueup.store.scratch import scratch_table
 from trueup.store.seals import UNARCHIVED, Seals, discard_closed_rows, seal_expired
+from trueup.store.shards import carried, forgotten
 from trueup.store.states import LogState, Storage, TableState, table_state
 from trueup.store.summaries import SummaryTable
 from trueup.store.writer import Writer, claim_table
 from trueup.sync.archive import archive_expired
 from trueup.sync.connections import Connections
 from trueup.sync.masking import remove_plain_values
-from trueup.sync.shared_locks import locks_for
+from trueup.sync.shared_locks import locks_for, shared_locks
 
 
 def object_names(layout: Layout) -> list[str]:
@@ -52,20 +55,37 @@ def claimed(connections: Connections, layout: Layout) -> Iterator[Claim]:
         yield claim_table(connections.ledger, layout.name, locks.confirm)
 
 
+@contextmanager
+def _shard_claimed(connections: Connections, shard: Layout, *, has_writers: bool) -> Iterator[Claim]:
+    """A source that is down or gone must not hold up the others, so its lock is asked for only if that is needed."""
+    if has_writers or not shard.shard_of:
+        with claimed(connections, shard) as claim:
+            yield claim
+    else:
+        yield claim_table(connections.ledger, shard.name, lambda: None)
+
+
 def take_over(connections: Connections, stage: Stage) -> None:
     """Settle what must be settled under the old layout, then keep every writer off until `adopt`."""
     ledger = connections.ledger
-    if table_state(ledger, stage.table).migrating == stage.name:
+    old = ledger.layout(stage.table)
+    assert old
+    if all(table_state(ledger, each.name).migrating == stage.name for each in old.shards):
         return
-    old = ledger.layouts()[stage.table]
     if stage.layout and stage.layout.hashed:  # or else the plain values would go, and nothing take their place
         mask_secret(connections.workspace, ledger)
-    with claimed(connections, old) as claim:
-        state = table_state(ledger, old.name)
-        if stage.layout and state.loaded and state.storage.objects == objects_of(ledger, old):
-            writer = Writer(ledger, old, claim, utc_today())
-            state = _settle(connections, writer, stage.layout)
-        ledger.write([claim.fact("table", old.name, state.but(state.storage.but(migrating=stage.name)).text())])
+    with ExitStack() as held:
+        marks, leaving = [], []
+        for was, now in ((was, now) for was, now in paired(old, stage.layout) if was):
+            claim = held.enter_context(_shard_claimed(connections, was, has_writers=bool(now)))
+            state = table_state(ledger, was.name)
+            if now and state.loaded and state.storage.objects == objects_of(ledger, was):
+                state = _settle(connections, Writer(ledger, was, claim, utc_today()), now)
+            mark = claim.fact("table", was.name, state.but(state.storage.but(migrating=stage.name)).text())
+            (marks if now else leaving).append((claim, mark))
+        for claim, mark in leaving:  # with no lock, only the fence tells whether a writer has taken it back
+            claim.write([mark])
+        ledger.write(mark for _, mark in marks)
 
 
 def _settle(connections: Connections, writer: Writer, new: Layout) -> TableState:
@@ -112,38 +132,68 @@ def adopt(connections: Connections, name: str, layout: Layout | None, *, staged:
         raise TrueupError(f"{missing[0]} is not in ClickHouse, though its migration is applied. {mend}.")
     known = old or layout
     assert known
-    with claimed(connections, known) as claim:
-        state, facts = table_state(ledger, name), list[Fact]()
-        change = Alteration(old, layout) if old and layout else None
-        if change:
-            remove_plain_values(connections, change, state)
-        kept = {each for each, uuid in now.items() if state.storage.objects.get(each) == uuid}
-        if change and (change.new.raw in kept or (staged and change.copies)):
-            state, facts = _carry_over(connections, claim, change, state, kept)
-        else:
-            state, kept = TableState(), set()
-            for rejected in (RejectedRows(ledger, claim, known), RejectedRows(ledger, claim, known, messages=True)):
-                rejected.release_all()
-        state, dropped = _carry_closes(ledger, claim, old, layout, state)
-        state = state.but(Storage(source=layout.source if layout else "", objects=now))
-        void = [fact for fact in ledger.read("seal", name) if fact.item.rpartition("/")[0] not in kept | {UNARCHIVED}]
-        renewed = {fact.item for fact in facts}
+    with ExitStack() as held:
+        claims, pairs = dict[str, Claim](), paired(old, layout)
+        for was, new in pairs:
+            has_writers = bool(was and new and not table_state(ledger, was.name).migrating)
+            for shard in (each for each in (was, new) if each and each.name not in claims):
+                claims[shard.name] = held.enter_context(_shard_claimed(connections, shard, has_writers=has_writers))
+        claim = claims.get(name) or Claim(ledger, table_lock(name), shared_locks(connections).confirm)
+        if old and layout:
+            states = (table_state(ledger, each.name) for each in old.shards)
+            remove_plain_values(connections, Alteration(old, layout), states)
+        facts = [fact for pair in pairs for fact in _handed(connections, claims, *pair, now, staged=staged)]
         failpoint("before_adoption")
-        ledger.write([
-            claim.fact("layout", name, layout.model_dump_json(exclude_defaults=True) if layout else ""),
-            claim.fact("table", name, state.text() if layout else ""),
-            *(claim.fact("seal", name, "", fact.item) for fact in void if fact.item not in renewed),
-            *facts, *dropped,
-        ])  # fmt: skip
+        text = layout.model_dump_json(exclude_defaults=True) if layout else ""
+        ledger.write([claim.fact("layout", name, text), *facts, *_lost_receipts(ledger, old, layout)])
     if old and old.hashed:
         forget_secret_if_unused(ledger)
+
+
+def _handed(
+    connections: Connections,
+    claims: Mapping[str, Claim],
+    old: Layout | None,
+    new: Layout | None,
+    objects: dict[str, str],
+    *,
+    staged: bool,
+) -> list[Fact]:
+    """The facts that give one shard its new state, perhaps under a new name."""
+    ledger, known = connections.ledger, old or new
+    assert known
+    if known.shard_of and not new:
+        return forgotten(ledger, known.name)
+    name = new.name if new else known.name
+    claim, state, facts = claims[name], table_state(ledger, known.name), list[Fact]()
+    seals = ledger.read("seal", name)
+    if name != known.name:
+        moved = carried(ledger, claim, known.name, name)
+        seals, facts = [each for each in moved if each.kind == "seal"], [*moved, *forgotten(ledger, known.name)]
+    change = Alteration(old, new) if old and new else None
+    kept = {each for each, uuid in objects.items() if state.storage.objects.get(each) == uuid}
+    inherited = list[Fact]()
+    if change and (change.new.raw in kept or (staged and change.copies)):
+        state, inherited = _carry_over(connections, claim, change, state, kept)
+    else:
+        state, kept, own = TableState(), set(), new or known
+        for rejected in (RejectedRows(ledger, claim, own), RejectedRows(ledger, claim, own, messages=True)):
+            rejected.release_all()
+    state = _carry_closes(old, new, state).but(Storage(source=new.source if new else "", objects=objects))
+    void = {each.item for each in seals if each.item.rpartition("/")[0] not in kept | {UNARCHIVED}}
+    return [
+        *facts,
+        claim.fact("table", name, state.text() if new else ""),
+        *(claim.fact("seal", name, "", item) for item in void - {each.item for each in inherited}),
+        *inherited,
+    ]
 
 
 def adopt_restored(connections: Connections) -> None:
     """Restored tables have new UUIDs but are not new: their seals hold. Each then recovers by difference."""
     ledger = connections.ledger
     objects = ledger.objects()
-    for name, layout in ledger.layouts().items():
+    for name, layout in ledger.shards().items():
         with claimed(connections, layout) as claim:
             state = table_state(ledger, name)
             now = {each: objects.get(each, uuid) for each, uuid in state.storage.objects.items()}
@@ -173,7 +223,7 @@ def _carry_over(
     elif source:
         checkpoint = source.migrated(change, checkpoint)
     if old.key != new.key and (not source or source.can_scan):
-        RejectedRows(ledger, claim, old).release_all()  # the recovery finds them again, under their new keys
+        RejectedRows(ledger, claim, new).release_all()  # the recovery finds them again, under their new keys
     began, carried = state.journals.history_from, carried_over(old, new).get(history_table(new), {})
     began = {
         name: began[was.name] for name, was in carried.items() if was.name in began and name not in change.redefined
@@ -181,22 +231,28 @@ def _carry_over(
     return state.but(known, checkpoint, state.journals.but(history_from=began)), facts
 
 
-def _carry_closes(
-    ledger: Ledger, claim: Claim, old: Layout | None, new: Layout | None, state: TableState
-) -> tuple[TableState, list[Fact]]:
-    """Also return the facts that drop the receipts of closes whose lines the plan dropped."""
+def _lost_closes(old: Layout | None, new: Layout | None) -> list[str]:
+    """The rollups whose lines the plan dropped."""
+    carried = carried_over(old, new) if old and new and closing_rollups(old) else {}
+    return [each.name for each in closing_rollups(old) if each.table not in carried] if old else []
+
+
+def _lost_receipts(ledger: Ledger, old: Layout | None, new: Layout | None) -> list[Fact]:
+    receipts = (fact for name in _lost_closes(old, new) for fact in ledger.read("close", name))
+    return [replace(fact, value="", stamp=fact.stamp + 1) for fact in receipts]
+
+
+def _carry_closes(old: Layout | None, new: Layout | None, state: TableState) -> TableState:
     if not old or not closing_rollups(old):
-        return state, []
-    carried, known = carried_over(old, new) if new else {}, state.journals
-    lost = [each.name for each in closing_rollups(old) if each.table not in carried]
+        return state
+    carried, known, lost = carried_over(old, new) if new else {}, state.journals, _lost_closes(old, new)
     explained = [each.name for each in closing_rollups(old) if ContributionSql(each).table in carried]
     first = state.first_open_day(old, utc_today())  # a longer retention brings back raw rows, and not those of closes
     known = known.but(
         explained_from={name: max(day, first) for name, day in known.explained_from.items() if name in explained},
         last_close={name: last for name, last in known.last_close.items() if name not in lost},
     )
-    void = [claim.fact("close", name, "", fact.item) for name in lost for fact in ledger.read("close", name)]
-    return state.but(known), void
+    return state.but(known)
 
 
 def _inherit(
@@ -218,7 +274,7 @@ def _inherit(
     with scratch_table(clickhouse, after.types) as scratch:
         clickhouse.run(
             f"INSERT INTO {scratch} SELECT {rows[0]} FROM {clickhouse.table(before.table)} "
-            f"WHERE {rows[1]} AND {within(before.time, days)}"
+            f"WHERE {rows[1]} AND {narrowed(change.old, within(before.time, days))}"
         )
         table.true_up_from(claim, scratch, days)
     inherited[after.table] = (first, end)

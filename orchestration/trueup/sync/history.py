@@ -12,6 +12,7 @@ from trueup.failpoints import failpoint
 from trueup.pipeline.converter import Converter
 from trueup.progress import bar, log
 from trueup.schema.rollups import rollups
+from trueup.schema.shards import source_field
 from trueup.schema.summaries import Summary
 from trueup.sources.protocol import Source
 from trueup.store.rows import BATCH, Rows
@@ -49,7 +50,9 @@ def rollups_from_source(table: Table, scopes: Scopes) -> Iterator[tuple[list[Fro
             for gathered in _gathered(converter.convert(pieces, advance)):
                 rows = Rows.of(gathered, layout.columns)
                 for each in built:
-                    select = each.stored.summary.select(f"(SELECT *, toInt8(1) AS _sign FROM {BATCH})")
+                    select = each.stored.summary.select(
+                        f"(SELECT *, toInt8(1) AS _sign{source_field(layout)} FROM {BATCH})"
+                    )
                     clickhouse.run(f"INSERT INTO {each.scratch} {select}", rows)
 
         if days:

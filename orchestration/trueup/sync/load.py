@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from trueup.days import EVERY_DAY, Days
 from trueup.progress import counted, log
 from trueup.schema.rollups import summaries
+from trueup.schema.shards import narrowed
 from trueup.sources.reports import Start
 from trueup.store.flows import GAP, Flow, Loaded
 from trueup.store.states import FirstLoad
@@ -98,5 +99,7 @@ def _warn_of_pruning(writer: Writer) -> None:
 def _holds_nothing(writer: Writer) -> bool:
     """A summary that has outlived its raw table would count a straight load twice."""
     tables = [writer.layout.raw, *(summary.table for summary in summaries(writer.layout))]
-    clickhouse = writer.ledger.clickhouse
-    return not clickhouse.rows(" UNION ALL ".join(f"(SELECT 1 FROM {clickhouse.table(t)} LIMIT 1)" for t in tables))
+    clickhouse, own = writer.ledger.clickhouse, narrowed(writer.layout)
+    return not clickhouse.rows(
+        " UNION ALL ".join(f"(SELECT 1 FROM {clickhouse.table(t)} WHERE {own} LIMIT 1)" for t in tables)
+    )

@@ -1,6 +1,6 @@
 """Once a column is masked, its plain values have to go from the places that no migration reaches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
@@ -16,12 +16,12 @@ _HASHED = {b"mask": b"hash"}
 """On a Parquet column, so that no value is hashed twice."""
 
 
-def remove_plain_values(connections: Connections, change: Alteration, state: TableState) -> None:
+def remove_plain_values(connections: Connections, change: Alteration, states: Iterable[TableState]) -> None:
     """It can be done again after a crash."""
     masked = {was: change.new.column(name) for name, was in change.remasked.items() if change.new.column(name).mask}
     if masked:
         forget_values(connections.ledger, change.old, [was.name for was in masked])
-    if masked and (change.old.archive or state.retention.archive_filled):
+    if masked and (change.old.archive or any(each.retention.archive_filled for each in states)):
         _mask_archive(connections, change, masked)
 
 

@@ -15,12 +15,14 @@ from trueup.schema.stages import Stage, bypassed
 from trueup.store.client import ClickHouse
 from trueup.store.flows import Flow, flows
 from trueup.store.ledger import Fact, Ledger
-from trueup.store.states import SourceState, TableState, table_state, table_states
+from trueup.store.states import TableState, table_state, table_states
+from trueup.store.whole import whole_state
 from trueup.sync.connections import Connections
 from trueup.sync.handover import adopt, object_names, take_over
 from trueup.sync.restored import adopt_backup
-from trueup.sync.runs import catch_up, detach_source
+from trueup.sync.runs import catch_up
 from trueup.sync.shared_locks import locks_for, pin_shared_locks, shared_locks
+from trueup.sync.unused import release_unused_slots
 
 _MOST_UNRECORDED = 100
 _ADOPTED_AT_ONCE = 64
@@ -83,20 +85,21 @@ def migrate(connections: Connections) -> Migrated:
     ledger.create()
     pin_shared_locks(connections)
     adopt_backup(connections)
-    _release_unused_slots(connections, record.tables)
+    release_unused_slots(connections, record.tables.values())
     if not due.applied and not _outdated(ledger, record.tables):
         return due
     with shared_locks(connections).holding(MIGRATIONS_LOCK):
         ledger.clickhouse.wait_out("backup")
-        due, states = pending(connections, record), table_states(ledger)
+        due, layouts, states = pending(connections, record), ledger.layouts(), table_states(ledger)
+        migrating = {name: whole_state(layout, states).migrating for name, layout in layouts.items()}
         changing = [stage for stage in due.stages if not stage.creates]
         stages = {name: stage for stage in changing for name in stage.statements}
         waiting = {each.name for each in due.applied}
         for stage in changing:  # one that was interrupted after its last statement
-            if states.get(stage.table, TableState()).migrating == stage.name and waiting.isdisjoint(stage.builds):
+            if migrating.get(stage.table) == stage.name and waiting.isdisjoint(stage.builds):
                 adopt(connections, stage.table, stage.layout, staged=True)
         for name, layout in ledger.layouts().items():  # one that `plan --again` took back
-            if states[name].migrating and states[name].migrating not in stages:
+            if migrating[name] and migrating[name] not in stages:
                 adopt(connections, name, layout, staged=False)
         _run_files(connections, due.applied, changing)
         _adopt_all(connections, _outdated(ledger, record.tables), record)
@@ -141,7 +144,8 @@ def _adopt_all(connections: Connections, names: Sequence[str], record: Record) -
         adopt(connections, name, record.tables.get(name), staged=False)
     new = [record.tables[name] for name in names if name not in migrated]
     for layout in new:
-        locks_for(connections, layout.source)  # only one thread may connect
+        if not layout.source_column:
+            locks_for(connections, layout.source)  # only one thread may connect
     with ThreadPoolExecutor(_ADOPTED_AT_ONCE) as threads:
         list(threads.map(lambda layout: adopt(connections, layout.name, layout, staged=False), new))
 
@@ -149,7 +153,7 @@ def _adopt_all(connections: Connections, names: Sequence[str], record: Record) -
 def _run_in_stage(connections: Connections, stage: Stage, migration: Migration, *, is_last: bool) -> None:
     if migration.name in stage.builds:
         take_over(connections, stage)
-    elif migration.name == stage.swaps[0] and table_state(connections.ledger, stage.table).loaded:
+    elif migration.name == stage.swaps[0]:
         _fill(connections, stage, is_last=is_last)
     _run(connections.ledger, migration)
     _record(connections.ledger, [migration])
@@ -160,36 +164,33 @@ def _run_in_stage(connections: Connections, stage: Stage, migration: Migration, 
 def _fill(connections: Connections, stage: Stage, *, is_last: bool) -> None:
     """True up what the stage built. A stage that a later one follows may no longer fit the source."""
     assert stage.layout
-    if stage.layout.source in connections.workspace.declaration.sources:
-        catch_up(connections, stage.layout.source, only=stage.table)
-    flow = flows(connections.ledger).get(stage.table, Flow())
-    if is_last and flow.state == "paused":
-        raise TrueupError(f"{stage.table} is paused: {flow.reason}. Its old views stay until that is mended.")
-
-
-def _release_unused_slots(connections: Connections, planned: dict[str, Layout]) -> None:
-    """No sync would look at such a source again, and its slot would hold WAL for ever."""
-    in_use = {layout.source for layout in planned.values()}
-    for fact in connections.ledger.read("source"):
-        if fact.name not in in_use and (slot := SourceState.parse(fact.value).slot):
-            if fact.name not in connections.workspace.declaration.sources:
-                raise TrueupError(
-                    f"Source {fact.name!r} is no longer declared, and its slot {slot} would hold WAL for ever. "
-                    "Put it back under `sources`, with no tables, for one more `trueup sync`."
-                )
-            detach_source(connections.source(fact.name))
+    failures = []
+    for shard in (each for each in stage.layout.shards if table_state(connections.ledger, each.name).loaded):
+        try:
+            if shard.source in connections.workspace.declaration.sources:
+                catch_up(connections, shard.source, only=shard.name)
+            flow = flows(connections.ledger).get(shard.name, Flow())
+            if is_last and flow.state == "paused":
+                raise TrueupError(f"{shard.name} is paused: {flow.reason}. Its old views stay until that is mended.")
+        except TrueupError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
 
 
 def _outdated(ledger: Ledger, planned: dict[str, Layout]) -> list[str]:
     """Tables whose layout is new, changed or gone, or of which something was dropped and made again."""
     current, states, objects = ledger.layouts(), table_states(ledger), ledger.objects()
     planned = {name: ledger.on_this_server(layout) for name, layout in planned.items()}
+
+    def is_settled(layout: Layout, state: TableState) -> bool:
+        return not state.migrating and state.storage.objects == {n: objects.get(n, "") for n in object_names(layout)}
+
     return [
         name
         for name in sorted(current.keys() | planned.keys())
         if current.get(name) != planned.get(name)
-        or states[name].migrating
-        or states[name].storage.objects != {each: objects.get(each, "") for each in object_names(planned[name])}
+        or not all(is_settled(shard, states[shard.name]) for shard in planned[name].shards)
     ]
 
 

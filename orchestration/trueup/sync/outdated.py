@@ -12,7 +12,7 @@ from trueup.store.states import TableState, table_state, table_states
 
 def why_outdated(layout: Layout, state: TableState, flow: Flow) -> str | None:
     """Why a migration left a flowing table unlike its source."""
-    if flow.shape != state.shape(layout):
+    if flow.shape != state.shape(layout) or not state.loaded:  # a source that was removed and is back has its old flow
         return "it was migrated or restored"
     if state.checkpoint.log.has_gap:
         return "its log has a gap"

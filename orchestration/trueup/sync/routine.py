@@ -20,9 +20,9 @@ def for_each_table(connections: Connections, layouts: Iterable[Layout], work: Ca
     for layout in layouts:
         try:
             work(connections.table(layout))
-        except TransientError:
-            raise
         except TrueupError as error:
+            if isinstance(error, TransientError) and not layout.shard_of:
+                raise
             failures.append(f"{layout.name}: {error}")
             connections.disconnect()
     if failures:

@@ -3,7 +3,7 @@
 import errno
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 
@@ -25,6 +25,8 @@ from trueup.workspace.folder import Workspace
 
 _LONGEST_BACKOFF = 15
 _ATTEMPTS = 6
+_SOURCES_AT_ONCE = 2
+"""One keeps the processors busy while the other starts or ends. More would only take memory."""
 
 
 @contextmanager
@@ -53,7 +55,7 @@ def catch_up(connections: Connections, name: str, only: str | None = None) -> No
     if not only:
         source.refresh()
     began, told, watermark = time.time(), False, None
-    layouts = [layout for layout in connections.ledger.layouts().values() if layout.source == name]
+    layouts = [layout for layout in connections.ledger.shards().values() if layout.source == name]
     awaited = [layout for layout in layouts if only in (None, layout.name)]
     while not _catch_up_if_free(connections, name):
         watermark = watermark or source.watermark(awaited)
@@ -77,18 +79,31 @@ def _catch_up_if_free(connections: Connections, name: str) -> bool:
     return bool(coordinator)
 
 
-def catch_up_all(connections: Connections) -> dict[str, str]:
-    """Serve every source, and return the error of each that failed. If ClickHouse is out of reach, this raises."""
-    failures = {}
-    for name in connections.workspace.declaration.sources_in_use:
-        try:
-            connections.source(name).locks.confirm()  # a source that is down at first is not waited for
-            _catch_up_patiently(connections, name)
-        except TrueupError as error:
-            failures[name] = str(error)
-            connections.disconnect()
-            connections.ledger.clickhouse.value("SELECT 1")
-    return failures
+def catch_up_all(connections: Connections, names: Sequence[str]) -> dict[str, str]:
+    """Serve these sources, and return the error of each that failed. If ClickHouse is out of reach, this raises."""
+    adopt_backup(connections)
+
+    def serve(name: str) -> str | None:
+        with Connections(connections.workspace, connections.ledger, connections.stop) as own:
+            own.written = connections.written
+            try:
+                own.source(name).locks.confirm()  # a source that is down at first is not waited for
+                _catch_up_patiently(own, name)
+            except TrueupError as error:
+                own.ledger.clickhouse.value("SELECT 1")
+                return str(error)
+        return None
+
+    if len(names) == 1:
+        errors = [serve(names[0])]
+    else:
+        with ThreadPoolExecutor(_SOURCES_AT_ONCE) as threads:
+            try:
+                errors = list(threads.map(serve, names))
+            except KeyboardInterrupt:
+                connections.stop.set()
+                raise
+    return {name: error for name, error in zip(names, errors, strict=True) if error}
 
 
 def _catch_up_patiently(connections: Connections, name: str) -> None:
@@ -166,13 +181,13 @@ def follow(
 def _finish_restore(connections: Connections, name: str) -> None:
     adopt_backup(connections)
     owed = first_open_days(connections)
-    if owed and any(each.source == name and each.name in owed for each in connections.ledger.layouts().values()):
+    if owed and any(each.source == name and each.name in owed for each in connections.ledger.shards().values()):
         catch_up(connections, name)
 
 
-def follow_all(workspace: Workspace) -> None:
-    """Follow every source until interrupted. One that fails is tried again, for as long as any other has not failed."""
-    stop, names, failed = threading.Event(), workspace.declaration.sources_in_use, set[str]()
+def follow_all(workspace: Workspace, names: Sequence[str]) -> None:
+    """Follow these sources until interrupted. One that fails is tried again, unless all the others have failed too."""
+    stop, failed = threading.Event(), set[str]()
 
     def keep_following(name: str) -> None:
         def carry_on(coordinator: Coordinator | None) -> bool:
@@ -249,3 +264,13 @@ def _require_a_source(connections: Connections) -> None:
             return
     if failures:
         raise failures[0]
+
+
+def unreachable(connections: Connections) -> list[str]:
+    down = []
+    for name in connections.workspace.declaration.sources_in_use:
+        try:
+            connections.source(name).locks.confirm()
+        except TrueupError:
+            down.append(name)
+    return down

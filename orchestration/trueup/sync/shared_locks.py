@@ -34,5 +34,5 @@ def _pinned_source(connections: Connections) -> str | None:
 def _first_source(connections: Connections) -> str:
     """One that is migrated, which every checkout knows. One with a Postgres, whose locks every host sees."""
     sources = connections.workspace.declaration.sources
-    migrated = {layout.source for layout in connections.ledger.layouts().values()}
+    migrated = {layout.source for layout in connections.ledger.shards().values()}
     return min(sources, key=lambda name: (name not in migrated, not sources[name].url, name))

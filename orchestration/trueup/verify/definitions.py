@@ -1,12 +1,16 @@
 """The objects that users read: views, feeds and TTLs against their planned definitions."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from trueup.days import day_text
+from trueup.errors import TransientError
 from trueup.schema.journals import journals
 from trueup.schema.record import read_record
+from trueup.store.claim import Claim
 from trueup.store.definitions import Altered, Definitions
 from trueup.store.writer import refuse_if_migrating
+from trueup.sync.connections import Connections
 from trueup.sync.handover import objects_of
 from trueup.sync.table import Table
 from trueup.verify.findings import Finding
@@ -16,7 +20,7 @@ from trueup.verify.verdicts import kept_days
 def unswapped(table: Table) -> bool:
     """Whether a migration of the table has begun and not ended. Meanwhile its views show the old definitions."""
     record = read_record(table.source.workspace)
-    stages = [set(each.statements) for each in record.stages if each.table == table.name and not each.creates]
+    stages = [set(each.statements) for each in record.stages if each.table == table.layout.table and not each.creates]
     applied = {fact.name for fact in table.ledger.read("migration")} if stages else set()
     return any(files & applied and files - applied for files in stages)
 
@@ -26,12 +30,14 @@ def altered_objects(tables: Sequence[Table]) -> dict[str, list[Altered]]:
     if not tables:
         return {}
     ledger, found = tables[0].ledger, {}
-    definitions = Definitions(ledger.clickhouse, [table.layout for table in tables])
+    definitions = Definitions(
+        ledger.clickhouse, list({table.layout.table: table.layout.whole for table in tables}.values())
+    )
     for table in tables:
-        layout, altered = table.layout, definitions.altered(table.layout)
+        layout, altered = table.layout.whole, definitions.altered(table.layout.whole)
         if altered and not (table.state().migrating or unswapped(table)):
             again = Definitions(ledger.clickhouse, [layout]).altered(layout)  # a migration may have just ended
-            if ledger.layout(table.name) == layout:
+            if ledger.layout(layout.name) == layout:
                 found[table.name] = [each for each in again if each in altered]
     return found
 
@@ -57,17 +63,33 @@ def _is_last_copy(table: Table, altered: Altered) -> bool:
 
 def mend_definitions(table: Table) -> None:
     """Seals and all else that is known of the table stay, so what a lost table held is then found to be missing."""
-    ledger = table.ledger
     with table.claim() as claim:
-        state, altered = table.state(), altered_objects([table]).get(table.name, [])
-        refuse_if_migrating(table.name, state)
+        altered = altered_objects([table]).get(table.name, [])
+        refuse_if_migrating(table.name, table.state())
         if any(_is_last_copy(table, each) for each in altered):
             return
-        if any(each.lost_table or each.stops_feeding for each in altered):  # the next writer trues up the summaries
-            open_days = sorted({*state.summaries.open_days, *map(day_text, kept_days(table))})
-            state = state.but(state.summaries.but(open_days=open_days))
-            ledger.write([claim.fact("table", table.name, state.text())])
+        if is_unfed := any(each.lost_table or each.stops_feeding for each in altered):
+            _open_every_day(table, claim)
         for statement in (statement for each in altered for statement in each.mend):
-            ledger.clickhouse.run(statement)
-        state = state.but(state.storage.but(objects=objects_of(ledger, table.layout)))
-        ledger.write([claim.fact("table", table.name, state.text())])
+            table.ledger.clickhouse.run(statement)
+        _note_objects(table, claim)
+    for shard in (each for each in table.layout.whole.shards if is_unfed and each.name != table.name):
+        # If its source is away, the next `sync` finds that its objects are new.
+        with suppress(TransientError), Connections(table.source.workspace, table.ledger) as connections:
+            other = connections.table(shard)
+            with other.claim() as claim:
+                _open_every_day(other, claim)
+                _note_objects(other, claim)
+
+
+def _open_every_day(table: Table, claim: Claim) -> None:
+    """The next writer then trues up the summaries."""
+    state = table.state()
+    open_days = sorted({*state.summaries.open_days, *map(day_text, kept_days(table))})
+    table.ledger.write([claim.fact("table", table.name, state.but(state.summaries.but(open_days=open_days)).text())])
+
+
+def _note_objects(table: Table, claim: Claim) -> None:
+    state = table.state()
+    state = state.but(state.storage.but(objects=objects_of(table.ledger, table.layout)))
+    table.ledger.write([claim.fact("table", table.name, state.text())])

@@ -6,7 +6,6 @@ from decimal import Decimal, localcontext
 from trueup.days import Days
 from trueup.quoting import ch_name
 from trueup.schema.closes import adds_up
-from trueup.schema.expressions import within
 from trueup.schema.rollups import RollupSql
 from trueup.schema.types import MOST_DIGITS
 from trueup.sync.history import FromSource
@@ -18,7 +17,7 @@ _EXAMPLE_GROUPS = 3
 def changed_groups(table: Table, fresh: FromSource, day: date) -> list[dict[str, str | None]]:
     """A few of them. A count or a sum is shown by its change, and another metric as it was and is."""
     rollup = RollupSql(table.layout, fresh.stored.summary.name)
-    on_day = within(fresh.stored.summary.time, Days.of([day]))
+    on_day = fresh.stored.within(Days.of([day]))
     groups, metrics = [*rollup.groups, "bucket"], list(rollup.metrics)
     texts = [f"toNullable(toValidUTF8(toString({ch_name(name)})))" for name in (*groups, *metrics)]
     sides = " UNION ALL ".join(

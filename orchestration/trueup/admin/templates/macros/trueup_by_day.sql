@@ -156,7 +156,7 @@
         'unknown': known.unknown,
         'unordered': (unordered[1] or unordered[2]).replace('strictness: ANY', 'ANY JOIN').rstrip(',') if unordered else '',
         'tables': marks | list,
-        'mark': 0 if known.crossing else marks[known.day.relation.table] | int,
+        'mark': 0 if known.crossing else marks[known.day.relation.table],
         'pending_sql': pending | join(' union all '),
         'others_sql': 'tuple(' ~ (known.others | map(attribute='content') | list + ['0']) | join(', ') ~ ')',
         'whole_from': whole_from,
