@@ -21,6 +21,7 @@ def main():
     parser.add_argument("--only", type=int, nargs="+", help="run just these seeds")
     parser.add_argument("--jobs", type=int, default=2, help="how many at once, each on servers of its own")
     parser.add_argument("--without", nargs="+", default=[], choices=MENDS, help="safeguards to take out")
+    parser.add_argument("--shards", action="store_true", help="simulate three sources, a replica and a live extract")
     parser.add_argument("--stop", action="store_true", help="start no more seeds after a failure")
     parser.add_argument("--steps", action="store_true", help="print the steps of seeds that pass too")
     options = parser.parse_args()
@@ -35,7 +36,7 @@ def main():
                 while (seed := seeds.get()) is not None and not (failed and options.stop):
                     began = time.monotonic()
                     try:
-                        world = simulate(servers, Path(name), seed, options.without)
+                        world = simulate(servers, Path(name), seed, options.without, sharded=options.shards)
                         counts.update(world.counts, seeds=1)
                         passed = f"seed {seed} passed in {time.monotonic() - began:.0f} s"
                         print(*(world.steps if options.steps else ()), passed, sep="\n", flush=True)
@@ -51,7 +52,7 @@ def main():
     print(f"{kills} kills in all;", "; ".join(f"{name}: {count}" for name, count in sorted(counts.items())))
     print(f"{counts['seeds']} passed, {len(failed)} failed")
     if failed:
-        sys.exit(f"To run them again: make chaos ARGS='--only {' '.join(map(str, sorted(failed)))}'")
+        sys.exit(f"To run them again: make chaos ARGS='{'--shards ' * options.shards}--only {' '.join(map(str, sorted(failed)))}'")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import psutil
 from trueup.local import engine
 from trueup.local.postgres import LocalPostgres
 
-_SETTINGS = {"fsync": "off", "max_wal_size": "48MB", "min_wal_size": "32MB", "shared_buffers": "16MB"}
+SETTINGS = {"fsync": "off", "max_wal_size": "48MB", "min_wal_size": "32MB", "shared_buffers": "16MB"}
 
 
 class Servers:
@@ -20,7 +20,7 @@ class Servers:
         self.start()
 
     def start(self):
-        self.postgres.start(_SETTINGS)
+        self.postgres.start(SETTINGS)
         at = engine.ensure_running(self._folder)
         self.clickhouse_url = f"http://{at.user}:{at.password}@{at.host}:{at.port}"
 

@@ -4,19 +4,19 @@ import shutil
 import time
 import traceback
 
-from chaos import billing, judge, steps
+from chaos import billing, judge, shards, steps
 from chaos.world import World
 
 _LONGEST_SECONDS = 300
 
 
-def simulate(servers, folder, seed, without=()):
+def simulate(servers, folder, seed, without=(), *, sharded=False):
     """Return the world as it ended. The seed fixes the steps, but not how they interleave with running commands."""
     if (left := -time.time() % 86_400) < _LONGEST_SECONDS:  # ClickHouse's views go by the real date
         time.sleep(left + 1)
-    world = World(servers, folder / f"seed-{seed}", seed, without)
+    world = (shards.ShardedWorld if sharded else World)(servers, folder / f"seed-{seed}", seed, without)
     try:
-        _run(world)
+        (shards.run if sharded else _run)(world)
         return world
     except Exception as error:
         cause = str(error) if isinstance(error, AssertionError) else traceback.format_exc()

@@ -118,13 +118,13 @@ class World:
             self.sql(self.rng.choice(self.tables).write(self.rng))
 
     @contextmanager
-    def writing(self, seeded_by=None):
+    def writing(self, seeded_by=None, url=None):
         """Random writes from another thread, which outlives restarts of Postgres."""
         stop, rng = threading.Event(), random.Random((seeded_by or self.rng).random())
 
         def write():
             while not stop.wait(0.02):
-                with suppress(psycopg.OperationalError), connect(self.project.url) as connection:
+                with suppress(psycopg.OperationalError), connect(url or self.project.url) as connection:
                     while not stop.wait(0.04):
                         with suppress(psycopg.IntegrityError, psycopg.ProgrammingError, psycopg.DataError):
                             connection.execute(rng.choice(self.tables).write(rng))
