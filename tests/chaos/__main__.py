@@ -52,7 +52,9 @@ def main():
     print(f"{kills} kills in all;", "; ".join(f"{name}: {count}" for name, count in sorted(counts.items())))
     print(f"{counts['seeds']} passed, {len(failed)} failed")
     if failed:
-        sys.exit(f"To run them again: make chaos ARGS='{'--shards ' * options.shards}--only {' '.join(map(str, sorted(failed)))}'")
+        sys.exit(
+            f"To run them again: make chaos ARGS='{'--shards ' * options.shards}--only {' '.join(map(str, sorted(failed)))}'"
+        )
 
 
 if __name__ == "__main__":

@@ -12,13 +12,13 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 
 import psycopg
+from replicas import Standby
 
 from chaos.commands import Command, processes
 from chaos.servers import SETTINGS
 from chaos.world import World
 from estate import Estate
 from harness import Project, connect
-from replicas import Standby
 from trueup.admin.dbt_files import scaffold
 from trueup.local.postgres import LocalPostgres
 
@@ -229,7 +229,9 @@ def _prove_and_close(world):
     for name, lines in world.closes.items():
         assert estate.ch(f"SELECT * FROM daily_closed WHERE close = '{name}' ORDER BY bucket") == lines
     billed = "SELECT bucket, sum(calls) AS n, sum(tokens), sum(accounts) FROM daily_closed GROUP BY 1 HAVING n != 0"
-    expected = estate.gathered(f"SELECT {_DAILY} FROM everything WHERE at < '{until}' GROUP BY 1", sources=world.sources)
+    expected = estate.gathered(
+        f"SELECT {_DAILY} FROM everything WHERE at < '{until}' GROUP BY 1", sources=world.sources
+    )
     assert not (wrong := estate.unlike(expected, billed)), f"the closes are not the union's: {wrong}"
     world.counts["closes"] += 1
 

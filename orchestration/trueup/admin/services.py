@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import signal
 import sys
@@ -26,12 +27,13 @@ from trueup.workspace.folder import Workspace
 WORKSPACE_VARIABLE = "TRUEUP_WORKSPACE"
 TRAFFIC = "demo-traffic"
 _PATIENCE_SECONDS = 60
+_OTHER_RUNS = 6
 _INSTANCE = """\
 telemetry: {enabled: false}
 nux: {enabled: false}
 code_servers: {local_startup_timeout: 3600, reload_timeout: 3600}
 run_monitoring: {enabled: true}
-concurrency: {runs: {max_concurrent_runs: 8}}
+concurrency: {runs: {max_concurrent_runs: 0}}
 retention:
   sensor: {purge_after_days: 7}
   schedule: {purge_after_days: 30}
@@ -42,13 +44,19 @@ _LOCATIONS = "{ workspaceOrError { ... on Workspace { locationEntries { location
 def dagster_environment(workspace: Workspace) -> dict[str, str]:
     home = workspace.state / "dagster"
     home.mkdir(parents=True, exist_ok=True)
-    if not (home / "dagster.yaml").exists():
-        (home / "dagster.yaml").write_text(_INSTANCE)
+    _allow_runs(home / "dagster.yaml", max(len(workspace.declaration.sources_in_use), 2) + _OTHER_RUNS)
     return {
         "DAGSTER_HOME": str(home),
         WORKSPACE_VARIABLE: str(workspace.root),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
     }
+
+
+def _allow_runs(file: Path, runs: int) -> None:
+    """A busy source's run stays for an hour, so with too few places the other sources and the checks would starve."""
+    text = file.read_text() if file.exists() else _INSTANCE
+    if (limit := re.search(r"max_concurrent_runs: (\d+)", text)) and int(limit[1]) < runs:
+        file.write_text(text.replace(limit[0], f"max_concurrent_runs: {runs}"))
 
 
 def up(workspace: Workspace) -> dict[str, str]:

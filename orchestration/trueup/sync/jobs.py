@@ -4,14 +4,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import SimpleQueue
 
 from trueup.errors import StoppedError
 from trueup.schema.layout import Layout
+from trueup.sources.protocol import Source
+from trueup.sources.streams import PATIENCE
 from trueup.store.flows import Loaded
 from trueup.sync.table import Table
 
+SOURCES_AT_ONCE = 2
+"""One keeps the processors busy while the other starts or ends. More would only take memory."""
 _BRIEF_AT_ONCE = 4
 _SMALL_AT_ONCE = 24
 """Their time goes on round trips, and the ledger and the catalog answer many with one."""
@@ -33,6 +38,29 @@ class Done:
     wrote: bool
     loaded: Loaded | None = None
     error: BaseException | None = None
+
+
+class _Turns:
+    """Lets a few sources of this process in at a time, so that its memory does not grow with their number."""
+
+    def __init__(self, sources: int) -> None:
+        self._most, self._inside, self._changed = sources, list[Source](), threading.Condition()
+
+    @contextmanager
+    def turn(self, source: Source) -> Iterator[None]:
+        with self._changed:
+            while len({source, *self._inside}) > self._most and not source.stop.is_set():
+                self._changed.wait(PATIENCE)
+            self._inside.append(source)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._inside.remove(source)
+                self._changed.notify_all()
+
+
+_LARGE_READS = _Turns(SOURCES_AT_ONCE)
 
 
 class Jobs:
@@ -59,9 +87,13 @@ class Jobs:
             if table.source.is_small(job.layout):
                 self._run(job, table)
             else:
-                self._large.submit(self._run, job, table)
+                self._large.submit(self._run_in_turn, job, table)
         except BaseException as error:
             self._report(Done(job, 0, False, error=error))
+
+    def _run_in_turn(self, job: Job, table: Table) -> None:
+        with _LARGE_READS.turn(table.source):
+            self._run(job, table)
 
     def _run(self, job: Job, table: Table) -> None:
         began, before, loaded, failure = time.monotonic(), table.written.rows, None, None

@@ -18,6 +18,7 @@ from trueup.store.states import TableState, source_state, table_states
 from trueup.sync.connections import Connections
 from trueup.sync.coordinator import Coordinator
 from trueup.sync.copies import refuse_anothers_slot
+from trueup.sync.jobs import SOURCES_AT_ONCE
 from trueup.sync.outdated import is_up_to_date
 from trueup.sync.restored import adopt_backup, first_open_days, rebuild_since_backup
 from trueup.sync.routine import for_each_table, poll_cursor, take_snapshot
@@ -25,8 +26,6 @@ from trueup.workspace.folder import Workspace
 
 _LONGEST_BACKOFF = 15
 _ATTEMPTS = 6
-_SOURCES_AT_ONCE = 2
-"""One keeps the processors busy while the other starts or ends. More would only take memory."""
 
 
 @contextmanager
@@ -97,7 +96,7 @@ def catch_up_all(connections: Connections, names: Sequence[str]) -> dict[str, st
     if len(names) == 1:
         errors = [serve(names[0])]
     else:
-        with ThreadPoolExecutor(_SOURCES_AT_ONCE) as threads:
+        with ThreadPoolExecutor(SOURCES_AT_ONCE) as threads:
             try:
                 errors = list(threads.map(serve, names))
             except KeyboardInterrupt:
