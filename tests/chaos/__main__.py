@@ -52,9 +52,8 @@ def main():
     print(f"{kills} kills in all;", "; ".join(f"{name}: {count}" for name, count in sorted(counts.items())))
     print(f"{counts['seeds']} passed, {len(failed)} failed")
     if failed:
-        sys.exit(
-            f"To run them again: make chaos ARGS='{'--shards ' * options.shards}--only {' '.join(map(str, sorted(failed)))}'"
-        )
+        flags = ["--shards"] * options.shards + ["--only", *map(str, sorted(failed))]
+        sys.exit(f"To run them again: make chaos ARGS='{' '.join(flags)}'")
 
 
 if __name__ == "__main__":

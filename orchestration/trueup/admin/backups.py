@@ -83,7 +83,7 @@ def restore(workspace: Workspace, place: str, *, replace: bool, drop_closes: boo
     try:
         with Connections(workspace) as connections:
             migrate(connections)
-            if failures := catch_up_all(connections):
+            if failures := catch_up_all(connections, workspace.declaration.sources_in_use):
                 raise TrueupError("\n".join(f"{source}: {error}" for source, error in failures.items()))
     except TrueupError as error:
         raise TrueupError(f"{error}\n{_NOT_CAUGHT_UP}") from None

@@ -198,12 +198,12 @@ def mirror(
     as_json: AsJson = False,
 ) -> None:
     """Ask Postgres and ClickHouse the same questions, compare the answers, and time both."""
-    from trueup.query.mirror import mirror
+    from trueup.query.mirror import Mirrored, mirror
     from trueup.query.mirror_questions import generated_questions, read_questions
     from trueup.query.reader import Catalog, loaded_layout
 
     with open_connections() as connections:
-        known, results = Catalog(connections.workspace).current(), []
+        known, results = Catalog(connections.workspace).current(), list[Mirrored]()
         layouts = [] if file else [loaded_layout(known, name) for name in connections.workspace.declaration.tables]
         for asked in (
             read_questions(file) if file else [q for each in layouts for q in generated_questions(known, each)]

@@ -75,7 +75,7 @@ def take_over(connections: Connections, stage: Stage) -> None:
     if stage.layout and stage.layout.hashed:  # or else the plain values would go, and nothing take their place
         mask_secret(connections.workspace, ledger)
     with ExitStack() as held:
-        marks, leaving = [], []
+        marks, leaving = list[tuple[Claim, Fact]](), list[tuple[Claim, Fact]]()
         for was, now in ((was, now) for was, now in paired(old, stage.layout) if was):
             claim = held.enter_context(_shard_claimed(connections, was, has_writers=bool(now)))
             state = table_state(ledger, was.name)
