@@ -35,4 +35,5 @@ def _first_source(connections: Connections) -> str:
     """One that is migrated, which every checkout knows. One with a Postgres, whose locks every host sees."""
     sources = connections.workspace.declaration.sources
     migrated = {layout.source for layout in connections.ledger.shards().values()}
-    return min(sources, key=lambda name: (name not in migrated, not sources[name].url, name))
+    used = migrated or connections.workspace.declaration.sources_in_use
+    return min(sources, key=lambda name: (name not in used, not sources[name].url, name))
