@@ -57,12 +57,12 @@ tables:
           rebuffer_ratio: sum(rebuffer_ms) / sum(watch_ms)
 
   # Chat metering: the events are in no table, so a dbt model rebuilds them from messages and their edits.
+  # The model is kept live by the changes of the three tables that it reads.
   chat_events:
     source: app
     extract: message_events
-    capture: cursor
-    cursor: changed_at
-    key: [event_id]
+    key: [message_id, event_id]
+    follows: {public.messages: message_id, public.message_edits: edit_id, public.channels: channel_id}
     time: happened_at
     tenant: environment_id
     retention_days: 90

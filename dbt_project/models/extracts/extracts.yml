@@ -53,6 +53,8 @@ models:
         description: When it happened.
       - name: changed_at
         description: When the message last changed. An edit or a deletion changes its earlier events too.
+      - name: edit_id
+        description: The edit. NULL for the other events.
 
 unit_tests:
   - name: each_event_has_the_length_that_it_produced

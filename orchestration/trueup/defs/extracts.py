@@ -1,6 +1,6 @@
 """An extract is an asset between the source's tables and a raw table. Its dbt tests are its checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +11,10 @@ from trueup.defs import metadata
 from trueup.defs.graph import GROUP, Graph, source_key
 from trueup.defs.manifests import manifest
 from trueup.errors import TrueupError
+from trueup.quoting import pg_name
 from trueup.schema.layout import Layout
-from trueup.schema.slugs import slug
+from trueup.schema.names import full_name
+from trueup.schema.slugs import relation_path, slug
 from trueup.workspace.folder import Workspace
 
 
@@ -20,16 +22,36 @@ def extract_assets(graph: Graph) -> list[dg.AssetsDefinition | dg.AssetSpec]:
     declared = {source_key(layout) for layout in graph.layouts}
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
     for layout in {source_key(each): each for each in graph.layouts if each.extract}.values():
-        inputs: list[dg.AssetSpec] = []
+        read: dict[str, dg.AssetSpec] = {}
         tests: dict[str, str] = {}
         with suppress(TrueupError, StopIteration):  # the dbt models' asset reports a broken project
-            inputs, tests = _lineage(manifest(graph.workspace, dbt.source_target(layout.source)), layout)
-        assets += [_extract(graph, layout, inputs, tests), *(each for each in inputs if each.key not in declared)]
+            read, tests = _lineage(manifest(graph.workspace, dbt.source_target(layout.source)), layout)
+        followed = _followed([each for each in graph.layouts if source_key(each) == source_key(layout)], read)
+        inputs = list({each.key: each for each in (*followed.values(), *read.values())}.values())
+        shown = {f"follows {name}": dg.MetadataValue.asset(each.key) for name, each in followed.items()}
+        assets += [
+            _extract(graph, layout, inputs, tests, shown),
+            *(each for each in inputs if each.key not in declared),
+        ]
         declared |= {each.key for each in inputs}
     return assets
 
 
-def _lineage(parsed: dict[str, Any], layout: Layout) -> tuple[list[dg.AssetSpec], dict[str, str]]:
+def _followed(layouts: list[Layout], read: dict[str, dg.AssetSpec]) -> dict[str, dg.AssetSpec]:
+    """dbt does not know of a table that the model reads through a view, or names without `source`."""
+    return {
+        each.relation: read.get(full_name(each.relation))
+        or _table(relation_path(layout.source, each.relation), f"{each.relation} in Postgres.")
+        for layout in layouts
+        for each in layout.follows
+    }
+
+
+def _table(path: tuple[str, str], description: str) -> dg.AssetSpec:
+    return dg.AssetSpec(list(path), description=description, group_name=GROUP, kinds={"postgres"})
+
+
+def _lineage(parsed: dict[str, Any], layout: Layout) -> tuple[dict[str, dg.AssetSpec], dict[str, str]]:
     """The Postgres tables that the model reads, through other models too, and its tests by their dbt ids."""
     model = next(key for key in parsed["nodes"] if key.startswith("model.") and key.endswith(f".{layout.extract}"))
     above, waiting = set[str](), [model]
@@ -37,23 +59,22 @@ def _lineage(parsed: dict[str, Any], layout: Layout) -> tuple[list[dg.AssetSpec]
         parents = set(parsed["parent_map"][waiting.pop()]) - above
         above |= parents
         waiting += parents
-    inputs = [
-        dg.AssetSpec(
-            [slug(layout.source), slug(source["identifier"])],
-            description=source["description"],
-            group_name=GROUP,
-            kinds={"postgres"},
+    inputs = {
+        full_name(f"{pg_name(source['schema'])}.{pg_name(source['identifier'])}"): _table(
+            (slug(layout.source), slug(source["identifier"])), source["description"]
         )
         for key, source in parsed["sources"].items()
         if key in above
-    ]
+    }
     # Unit tests need a temporary table, which a read-only role cannot make. They belong in CI.
     return inputs, {
         key: slug(parsed["nodes"][key]["name"]) for key in parsed["child_map"][model] if key.startswith("test.")
     }
 
 
-def _extract(graph: Graph, layout: Layout, inputs: list[dg.AssetSpec], tests: dict[str, str]) -> dg.AssetsDefinition:
+def _extract(
+    graph: Graph, layout: Layout, inputs: list[dg.AssetSpec], tests: dict[str, str], shown: Mapping[str, Any]
+) -> dg.AssetsDefinition:
     key = source_key(layout)
 
     @dg.asset(
@@ -62,7 +83,7 @@ def _extract(graph: Graph, layout: Layout, inputs: list[dg.AssetSpec], tests: di
         description=layout.comment or None,
         group_name=GROUP,
         kinds={"dbt", "postgres"},
-        metadata=metadata.column_schema(layout.columns, at_source=True),
+        metadata={**metadata.column_schema(layout.columns, at_source=True), **shown},
         check_specs=[dg.AssetCheckSpec(name, asset=key, blocking=True) for name in tests.values()],
     )
     def extract(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:

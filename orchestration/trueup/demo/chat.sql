@@ -43,6 +43,6 @@ INSERT INTO delivery_receipts (message_id, delivered_at)
 SELECT id, created_at + interval '40 milliseconds' + interval '8 seconds' * power(random(), 6)
 FROM messages WHERE id % 25 > 0 ORDER BY id;
 
-CREATE INDEX ON messages (updated_at);
+CREATE INDEX ON messages (channel_id);
 CREATE INDEX ON message_edits (message_id);
 ANALYZE channels, messages, message_edits, delivery_receipts;

@@ -7,7 +7,7 @@ from trueup.schema.layout import Layout
 from trueup.sources.airbyte.source import AirbyteSource
 from trueup.sources.debezium.source import DebeziumSource
 from trueup.sources.join.source import JoinSource
-from trueup.sources.postgres.source import PostgresSource
+from trueup.sources.postgres.extracts.source import FollowingSource
 from trueup.sources.protocol import Source
 from trueup.sources.reports import Lineage
 from trueup.store.ledger import Ledger
@@ -16,7 +16,7 @@ from trueup.workspace.sections import Section
 from trueup.workspace.sources import DECLARATIONS
 
 SOURCES: dict[str, type[Source]] = {
-    "postgres": PostgresSource,
+    "postgres": FollowingSource,
     "debezium": DebeziumSource,
     "airbyte": AirbyteSource,
     "join": JoinSource,

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import pyarrow as pa
+
 from trueup.days import EVERY_DAY, Day, Days
 from trueup.pipeline.changes import Changes
 from trueup.pipeline.reader import Reader
 from trueup.pipeline.snapshot import Compared
+from trueup.schema.values import Mask
 from trueup.store.comparison import Mismatch
 from trueup.store.flows import Fingerprint
 from trueup.store.states import Position
@@ -46,6 +49,15 @@ class Health:
 
 
 @dataclass(frozen=True)
+class Judgement:
+    """Of some keys that differed, each read again from both sides."""
+
+    unequal: Mask
+    wrong: Mask
+    """Those of them that no change is on its way to."""
+
+
+@dataclass(frozen=True)
 class InFlight:
     """The changes that a table gets from now on. A key that has none was fully applied."""
 
@@ -55,6 +67,8 @@ class InFlight:
     """For the changes that have been seen so far."""
     versions: Callable[[], Iterator[Changes | None]] | None = None
     """Every change since the last call, where the source can give them. None stands for a TRUNCATE."""
+    judge: Callable[[pa.Table], Judgement] | None = None
+    """In place of `versions`, where the changes are those of other tables. It takes keys, each with its day."""
 
 
 @dataclass(frozen=True)

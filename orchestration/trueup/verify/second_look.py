@@ -14,7 +14,7 @@ from trueup.pipeline.apply import filled_in
 from trueup.pipeline.changes import PRESENT, Changes, Latest
 from trueup.schema.matching import index_of
 from trueup.schema.values import Mask, convert
-from trueup.sources.reports import InFlight
+from trueup.sources.reports import InFlight, Judgement
 from trueup.store.comparison import DAY
 from trueup.store.operation import difference
 from trueup.store.raw import NET
@@ -47,6 +47,9 @@ class SecondLook:
         for _ in range(_ROUNDS):
             if not suspects.num_rows or not self.wait():
                 break
+            if self._in_flight and self._in_flight.judge:
+                suspects = self._judged(suspects, self._in_flight.judge(suspects))
+                continue
             before, versions = suspects.num_rows, self._in_flight and self._in_flight.versions
             suspects = self._in_stream(versions(), suspects) if versions else self._at_source(suspects)
             if not versions and suspects.num_rows == before and not self._any_at_source(suspects):
@@ -76,6 +79,13 @@ class SecondLook:
             else:
                 time.sleep(0.1)
         return False
+
+    def _judged(self, suspects: pa.Table, found: Judgement) -> pa.Table:
+        """Return those that are still in flight."""
+        if not (found.wrong.any() and self._table.flow().settled):
+            return suspects.filter(found.unequal)
+        self.outcome.wrong.append(suspects.filter(found.wrong))
+        return suspects.filter(found.unequal & ~found.wrong)
 
     def _at_source(self, suspects: pa.Table) -> pa.Table:
         """Return those whose stored row is neither what the source had before one more wait, nor what it has now."""

@@ -1,23 +1,54 @@
 """The stream shows what a table was like at each change, so it tells of DDL that was undone between two looks."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from trueup.postgres.fingerprint import Change
+from trueup.schema.follows import Followed
 from trueup.schema.layout import Layout
+from trueup.sources.postgres.extracts.followed import change_in, followed_oids, tokens_of
 from trueup.sources.postgres.wal import Description
 from trueup.store.flows import Flow
 
 
-def oid_of(flow: Flow) -> int:
-    return int(flow.storage["table"])
+@dataclass(frozen=True)
+class Feed:
+    """A table in Postgres whose changes a declared table takes: its own, or one that it follows."""
+
+    tokens: Mapping[str, str]
+    """Of its fingerprint."""
+    key: Sequence[str]
+    followed: Followed | None = None
+
+    @property
+    def oid(self) -> int:
+        return int(self.tokens["table"])
+
+    def change(self, reason: str) -> Change:
+        return change_in(self.followed.relation, reason) if self.followed else Change(reason)
+
+
+def feeds_of(layout: Layout, flow: Flow) -> list[Feed]:
+    """As they were when the table was loaded. One that a migration has added since is left out."""
+    feeds = [Feed(tokens_of(each.relation, flow.storage), each.key, each) for each in layout.follows]
+    return [each for each in feeds or [Feed(flow.storage, layout.key)] if each.tokens]
+
+
+def oids_of(flow: Flow) -> frozenset[int]:
+    """Those of its feeds."""
+    return frozenset(map(int, followed_oids(flow.storage) or filter(None, [flow.storage.get("table")])))
 
 
 def is_unknown_partition(described: Description, flow: Flow) -> bool:
-    return described.table.oid != oid_of(flow) and str(described.table.oid) not in flow.partitions
+    return described.table.oid != described.root and str(described.table.oid) not in flow.partitions
 
 
-def why_unlike(described: Description, layout: Layout, flow: Flow) -> str | None:
-    table, is_partitioned = described.table, str(oid_of(flow)) not in flow.storage
-    if table.oid == oid_of(flow):
-        read = set(layout.source_names)
-        numbers = [int(flow.storage.get(f"column {name}", 0)) for name in table.columns if name in read]
+def why_unlike(described: Description, layout: Layout, flow: Flow, feed: Feed) -> str | None:
+    table, tokens, is_partitioned = described.table, feed.tokens, str(feed.oid) not in feed.tokens
+    if table.oid == feed.oid:
+        known = {name for name in table.columns if f"column {name}" in tokens}
+        read = known if feed.followed else set(layout.source_names)
+        numbers = [int(tokens.get(f"column {name}", 0)) for name in table.columns if name in read]
         if numbers != sorted(numbers):
             return "its columns had each other's names for a while"
         if is_partitioned:
@@ -26,6 +57,6 @@ def why_unlike(described: Description, layout: Layout, flow: Flow) -> str | None
         return None  # one TRUNCATE describes several tables in a row
     elif str(table.oid) not in flow.partitions:
         return f"partition {table.name} was filled, and then dropped or detached"
-    if not table.identity >= set(layout.key):
+    if not table.identity >= set(feed.key):
         return f"the replica identity of {table.name} did not cover the key for a while"
     return None

@@ -37,7 +37,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Subscription:
-    oid: int
+    oids: frozenset[int]
+    """One, unless the table is an extract that follows several."""
     since: Position
     """Transactions that committed before this are in the table already."""
     pending: deque[Entry] = field(default_factory=deque)
@@ -47,7 +48,7 @@ class Subscription:
         batches, size = list[Batch](), 0
         for entry in self.pending:
             size += entry.batch.size
-            if batches and (size > wal.BATCH_BYTES or batches[-1].truncates(self.oid, self.since)):
+            if batches and (size > wal.BATCH_BYTES or any(batches[-1].truncates(o, self.since) for o in self.oids)):
                 break
             batches.append(entry.batch)
         return batches
@@ -76,24 +77,26 @@ class Lane:
         self._reader: WalReader | None = None
         self._reading: Future[Batch] | None = None
 
-    def subscribe(self, table: str, oid: int, since: Position) -> list[Batch]:
+    def subscribe(self, table: str, oids: frozenset[int], since: Position) -> list[Batch]:
         """Return the batches that were read earlier, and that the table will get."""
         assert since >= self.start
-        subscription = self.tables[table] = Subscription(oid, since)
-        self._by_oid.setdefault(oid, set()).add(table)
-        entries = [each for each in self._entries if each.batch.whole_from > since and oid in each.tables()]
+        subscription = self.tables[table] = Subscription(oids, since)
+        for oid in oids:
+            self._by_oid.setdefault(oid, set()).add(table)
+        entries = [each for each in self._entries if each.batch.whole_from > since and oids & each.tables()]
         for entry in entries:
             self._offer(table, subscription, entry)
         return [entry.batch for entry in entries]
 
     def _offer(self, table: str, subscription: Subscription, entry: Entry) -> None:
-        if subscription.oid in entry.batch.tables() and entry.batch.whole_from > subscription.since:
+        if subscription.oids & entry.batch.tables() and entry.batch.whole_from > subscription.since:
             subscription.pending.append(entry)
             self.waiting[table] = subscription
 
     def unsubscribe(self, table: str) -> None:
         if subscription := self.tables.pop(table, None):
-            self._by_oid[subscription.oid].remove(table)
+            for oid in subscription.oids:
+                self._by_oid[oid].remove(table)
             self.waiting.pop(table, None)
 
     def position_of(self, table: str) -> Position:
@@ -120,7 +123,7 @@ class Lane:
             return batch, []
         self._entries.append(entry)
         self._size += entry.size
-        tables = [table for oid in oids for table in self._by_oid.get(oid, ())]
+        tables = list(dict.fromkeys(table for oid in oids for table in self._by_oid.get(oid, ())))
         for table in tables:
             self._offer(table, self.tables[table], entry)
         return batch, tables
@@ -129,7 +132,7 @@ class Lane:
         """Return whether that ends a batch which was being kept open."""
         if not (reader := self._reader):
             return False
-        reader.busy = frozenset(each.oid for each in self.waiting.values())
+        reader.busy = frozenset(oid for each in self.waiting.values() for oid in each.oids)
         return not reader.held_for <= reader.busy
 
     def trim(self, wanted_from: Position | None) -> None:

@@ -11,7 +11,7 @@ from trueup.schema.layout import Layout
 from trueup.schema.values import convert
 from trueup.sources.backed import BackedSource
 from trueup.sources.postgres import timeline
-from trueup.sources.postgres.descriptions import oid_of
+from trueup.sources.postgres.descriptions import oids_of
 from trueup.sources.postgres.replication import SlotCopy
 from trueup.sources.postgres.server import Server
 from trueup.sources.postgres.wal import WalReader
@@ -58,7 +58,7 @@ class SlotChanges:
 def lags(server: Server, state: SourceState, tables: Mapping[str, Flow]) -> dict[str, float | None]:
     """Looks at the stream itself, so a quiet table is fresh however long ago it last changed."""
     since = {name: flow.since if flow.state == "replaying" else state.position for name, flow in tables.items()}
-    waiting = {name: oid_of(flow) for name, flow in tables.items()}
+    waiting = {name: oids for name, flow in tables.items() if (oids := oids_of(flow))}
     now = transactions.watermark(server.connection)
     clock = float(server.connection.value("SELECT extract(epoch FROM clock_timestamp())"))
     found: dict[str, float | None] = {}
@@ -69,8 +69,9 @@ def lags(server: Server, state: SourceState, tables: Mapping[str, Flow]) -> dict
         while waiting and reader.position < now and time.monotonic() < deadline:
             batch = reader.read(0.1, now)
             changed = batch.tables()
-            for name in [name for name, oid in waiting.items() if oid in changed]:
-                if committed := batch.first_commit_time(waiting[name], since[name]):
+            for name in [name for name, oids in waiting.items() if oids & changed]:
+                times = (batch.first_commit_time(oid, since[name]) for oid in waiting[name])
+                if committed := min(filter(None, times), default=0):
                     found[name] = max(clock - committed / 1e6, 0)
                     del waiting[name]
     if reader.position >= now:

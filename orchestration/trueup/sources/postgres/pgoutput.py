@@ -100,13 +100,7 @@ class RowMessages:
         not_sent = [each for each in columns if each.name not in sent]
         if gone := [each.name for each in not_sent if mine.any() and not (each.generated or each.droppable)]:
             raise TrueupError(f"the stream no longer carries column {gone[0]!r}. Run `trueup plan`")
-        at = self._starts[mine] + TYPE_AT
-        is_delete = self._buffer.at(at, "u1") == ord("D")
-        at += 5
-        has_old = self._buffer.at(at, "u1") != ord("N")
-        old = self._tuples(at[has_old], sent, layout.key)
-        at[has_old] = old.ends
-        new = self._tuples(at[~is_delete], sent, names)
+        is_delete, has_old, old, new = self._old_and_new(mine, sent, layout.key, names)
 
         # An update sends its old key if the key changed, or is too large to be sent again unchanged.
         old_of_new = pa.array(np.cumsum(has_old)[~is_delete] - 1, mask=~has_old[~is_delete])
@@ -139,6 +133,34 @@ class RowMessages:
             unsent=frozenset(each.name for each in not_sent),
             commits=Commits(self._times[mine], self._lsns[mine])[steps[order] // 3] if layout.history else None,
         )
+
+    def keys(self, oid: int, sent: Sequence[str], names: Sequence[str], since: int) -> tuple[pa.Table, Indexes]:
+        """These columns' values before and after each such change, with its LSN. Those with a NULL are left out."""
+        mine = (self._oids == oid) & (self._lsns >= since)
+        if not mine.any():
+            return pa.schema(dict.fromkeys(names, pa.string())).empty_table(), self._lsns[mine]
+        if gone := [name for name in names if name not in sent]:
+            raise TrueupError(f"the stream no longer carries the followed column {gone[0]!r}. Run `trueup plan`")
+        is_delete, has_old, old, new = self._old_and_new(mine, sent, names, names)
+        old_of_new = pa.array(np.cumsum(has_old)[~is_delete] - 1, mask=~has_old[~is_delete])
+        for name, left_out in new.unchanged.items():
+            new.texts[name] = pc.if_else(left_out, old.texts[name].take(old_of_new), new.texts[name])
+        rows = pa.concat_tables([pa.table(old.texts), pa.table(new.texts)]).select(list(names))
+        lsns = np.concatenate([self._lsns[mine][has_old], self._lsns[mine][~is_delete]])
+        whole = np.all([column.is_valid().to_numpy() for column in rows.columns], axis=0)
+        return rows.filter(whole), lsns[whole]
+
+    def _old_and_new(
+        self, mine: Mask, sent: Sequence[str], of_old: Collection[str], of_new: Collection[str]
+    ) -> tuple[Mask, Mask, _Tuples, _Tuples]:
+        """Which of these messages are deletes, which have an old tuple, and both kinds of tuple."""
+        at = self._starts[mine] + TYPE_AT
+        is_delete = self._buffer.at(at, "u1") == ord("D")
+        at += 5
+        has_old = self._buffer.at(at, "u1") != ord("N")
+        old = self._tuples(at[has_old], sent, of_old)
+        at[has_old] = old.ends
+        return is_delete, has_old, old, self._tuples(at[~is_delete], sent, of_new)
 
     def _tuples(self, starts: Indexes, sent: Sequence[str], wanted: Collection[str]) -> _Tuples:
         at = starts + 3  # past the kind of tuple and its number of columns

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
@@ -15,7 +16,8 @@ from trueup.postgres import transactions
 from trueup.progress import log
 from trueup.sources.backed import BackedSource
 from trueup.sources.postgres.attachment import attach, detach
-from trueup.sources.postgres.descriptions import oid_of
+from trueup.sources.postgres.descriptions import Feed, feeds_of, oids_of
+from trueup.sources.postgres.extracts.applying import Upkeep
 from trueup.sources.postgres.lane import Lane, Subscription
 from trueup.sources.postgres.server import Server
 from trueup.sources.postgres.wal import Batch, WalReader
@@ -176,7 +178,7 @@ class SlotStream(Stream):
                 self._subscribe(self._replay, name, since)
 
     def _subscribe(self, lane: Lane, table: str, since: Position) -> None:
-        self._watch.check(table, since, lane.subscribe(table, oid_of(self.checkpoints.flows[table]), since))
+        self._watch.check(table, since, lane.subscribe(table, oids_of(self.checkpoints.flows[table]), since))
 
     def _advance(self, shared: Lane) -> None:
         checkpoints = self.checkpoints
@@ -211,12 +213,30 @@ class SlotStream(Stream):
                 self.checkpoints.replayed(table, batches[-1].position)  # it may have been left behind meanwhile
             failpoint("batch_applied")
 
-        return Delivery(self.checkpoints.layouts[table], partial(self._apply, subscription, batches), applied)
+        layout = self.checkpoints.layouts[table]
+        if layout.follows:
+            feeds = feeds_of(layout, self.checkpoints.flows[table])
+            return Delivery(layout, partial(self._apply_to_extract, feeds, subscription.since, batches), applied)
+        return Delivery(layout, partial(self._apply, subscription, batches), applied)
 
-    def _apply(self, subscription: Subscription, batches: list[Batch], writer: Writer) -> None:
-        layout, oid, since, last = writer.layout, subscription.oid, subscription.since, batches[-1]
+    def _wait_until_visible(self, batches: list[Batch]) -> None:
         ids = np.concatenate([batch.transactions for batch in batches])
         transactions.wait_until_visible(self._server.connection, ids, self._source.stop)
+
+    def _apply_to_extract(self, feeds: list[Feed], since: Position, batches: list[Batch], writer: Writer) -> None:
+        """A TRUNCATE names no keys. The watch has the extract recover from one."""
+        self._wait_until_visible(batches)
+        changed = {}
+        for feed in feeds:
+            keys = [each.keys(feed.oid, feed.key, since)[0] for each in batches if feed.oid in each.rows.tables()]
+            if feed.followed and any(each.num_rows for each in keys):
+                changed[feed.followed] = pa.concat_tables(keys)
+        if changed:
+            Upkeep(self._source, writer).apply(changed)
+
+    def _apply(self, subscription: Subscription, batches: list[Batch], writer: Writer) -> None:
+        layout, [oid], since, last = writer.layout, subscription.oids, subscription.since, batches[-1]
+        self._wait_until_visible(batches)
         changes = [batch.changes(oid, layout, since) for batch in batches if oid in batch.rows.tables()]
         if any(each.rows.num_rows for each in changes):
             with self._server.database.right_of_way.taken():

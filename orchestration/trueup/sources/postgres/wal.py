@@ -3,11 +3,12 @@
 import struct
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from trueup.errors import TransientError, TrueupError
 from trueup.pipeline.changes import Changes
@@ -90,6 +91,9 @@ class Batch:
 
     def changes(self, oid: int, layout: Layout, since: int = 0, *, keys_only: bool = False) -> Changes:
         return self.rows.changes(oid, self.columns[oid], layout, since, keys_only=keys_only)
+
+    def keys(self, oid: int, names: Sequence[str], since: int = 0) -> tuple[pa.Table, Indexes]:
+        return self.rows.keys(oid, self.columns[oid], names, since)
 
     def first_commit_time(self, oid: int, since: int) -> int:
         """Of the table's first change that committed at `since` or later, or 0."""

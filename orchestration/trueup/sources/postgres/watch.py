@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from trueup.errors import TransientError
 from trueup.postgres import safety, transactions
-from trueup.postgres.fingerprint import Change
-from trueup.sources.backed import BackedSource
+from trueup.sources.backed import BackedSource, Examined
 from trueup.sources.catalog_watch import CatalogWatch
 from trueup.sources.postgres import descriptions
-from trueup.sources.postgres.descriptions import oid_of
+from trueup.sources.postgres.descriptions import feeds_of, oids_of
+from trueup.sources.postgres.extracts.followed import ExaminedExtract
 from trueup.sources.postgres.server import Server
 from trueup.sources.postgres.wal import Batch
 from trueup.store.checkpoints import Checkpoints
@@ -22,7 +22,7 @@ class SlotWatch:
     def __init__(self, source: BackedSource, server: Server, checkpoints: Checkpoints) -> None:
         self._server, self._checkpoints = server, checkpoints
         self._catalog = CatalogWatch(source, checkpoints)
-        self._publishable: dict[str, int | None] = {}
+        self._publishable: dict[str, frozenset[int]] = {}
 
     def look(self) -> None:
         server, checkpoints = self._server, self._checkpoints
@@ -33,23 +33,31 @@ class SlotWatch:
             raise TransientError(f"{server.name}: {gap}.")
         now = transactions.flushed(server.connection)
         for name, found in self._catalog.look(also=streamed).items():
-            key, version = checkpoints.layouts[name].key, server.connection.version
-            fit = found.relation and not safety.why_not_streamable(found.relation, key, version)
-            self._publishable[name] = found.relation.oid if found.relation and fit else None
+            self._publishable[name] = self._fit_to_publish(name, found)
         # A published table that has lost its replica identity fails the application's updates.
-        server.publication().keep_only({oid for name in streamed if (oid := self._publishable[name])})
+        server.publication().keep_only({oid for name in streamed for oid in self._publishable[name]})
         checkpoints.source = checkpoints.source.but(watched=now)
+
+    def _fit_to_publish(self, table: str, found: Examined) -> frozenset[int]:
+        if isinstance(found, ExaminedExtract):
+            return found.publishable
+        key, version = self._checkpoints.layouts[table].key, self._server.connection.version
+        fit = found.relation and not safety.why_not_streamable(found.relation, key, version)
+        return frozenset([found.relation.oid] if found.relation and fit else [])
 
     def check(self, table: str, since: Position, batches: Iterable[Batch]) -> None:
         """Compare the stream's own descriptions of a table with its layout."""
         current, layout = self._checkpoints.flows, self._checkpoints.layouts[table]
-        for described in (each for batch in batches for each in batch.descriptions):
-            if not current[table].flowing or described.root != oid_of(current[table]) or described.lsn < since:
-                continue
-            if descriptions.is_unknown_partition(described, current[table]):
-                self.look()
-            if current[table].flowing and (reason := descriptions.why_unlike(described, layout, current[table])):
-                self._catalog.doubt(table, [Change(reason)])
+        for batch in (each for each in batches if each.descriptions or each.truncation):
+            for feed in feeds_of(layout, current[table]):
+                for described in (each for each in batch.descriptions if each.root == feed.oid and each.lsn >= since):
+                    if current[table].flowing and descriptions.is_unknown_partition(described, current[table]):
+                        self.look()
+                    flow = current[table]
+                    if flow.flowing and (reason := descriptions.why_unlike(described, layout, flow, feed)):
+                        self._catalog.doubt(table, [feed.change(reason)])
+                if feed.followed and current[table].flowing and batch.truncates(feed.oid, since):
+                    self._catalog.doubt(table, [feed.change("it was truncated")])
 
     def news(self) -> str | None:
         """If there is none, this moves the slot past whatever was written elsewhere."""
@@ -71,7 +79,7 @@ class SlotWatch:
 
     def _skip_to(self, end: Position) -> str | None:
         checkpoints, deadline = self._checkpoints, time.monotonic() + _LONGEST_LOOK
-        ours = {oid_of(flow) for flow in checkpoints.streamed().values() if flow.flowing}
+        ours = {oid for flow in checkpoints.streamed().values() if flow.flowing for oid in oids_of(flow)}
         with self._server.read(checkpoints.source, checkpoints.source.position) as reader:
             while checkpoints.source.position < end:
                 batch = reader.read(0.1, end)

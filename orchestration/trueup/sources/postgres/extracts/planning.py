@@ -1,0 +1,145 @@
+"""Resolves an extract's `follows` against the catalog, or says which line is at fault."""
+
+import re
+from collections.abc import Sequence
+
+from trueup.errors import TransientError, TrueupError
+from trueup.postgres import catalog
+from trueup.postgres.connection import Connection
+from trueup.schema.follows import Followed
+from trueup.schema.layout import Layout
+from trueup.schema.names import without_only
+from trueup.schema.relation import Relation
+from trueup.schema.types import INTEGERS, Column
+from trueup.sources.backed import BackedSource
+from trueup.sources.postgres.extracts import model
+from trueup.sources.postgres.extracts.followed import why_not_followable
+from trueup.sources.postgres.extracts.model import Role
+from trueup.sources.postgres.extracts.scopes import is_sorted_by, lookup_for
+from trueup.workspace.sections import suggestion
+
+_NAME = r'"(?:[^"]|"")+"|[^\s",()]+'
+_WITH_COLUMNS = re.compile(rf"(.+?)\s*\(\s*((?:{_NAME})(?:\s*,\s*(?:{_NAME}))*)\s*\)\s*", re.S)
+_PRIMARY_KEY = """
+SELECT a.attname::text FROM pg_index i, unnest(i.indkey[:i.indnkeyatts - 1]) WITH ORDINALITY AS k (attnum, place)
+JOIN pg_attribute a USING (attnum) WHERE i.indrelid = %s AND i.indisprimary AND a.attrelid = i.indrelid ORDER BY place
+"""
+
+
+def with_follows(source: BackedSource, layout: Layout, query: Relation) -> Layout:
+    """The layout with what it follows, and with a look-up table for each column that rows are then found by."""
+    follows = []
+    for entry, columns in source.workspace.declaration.tables[layout.table].follows.items():
+        try:
+            follows.append(_resolved(source, layout, query, entry, columns))
+        except TransientError:
+            raise
+        except TrueupError as error:
+            raise source.workspace.file.error(("tables", layout.table, "follows", entry), str(error)) from None
+    roles = source.database.briefly(lambda connection: roles_of(connection, query))
+    follows = [
+        each.model_copy(update={"parent": _parent(each, follows, layout.key, roles.get(each.relation, set()))})
+        for each in dict.fromkeys(follows)
+    ]
+    layout = layout.model_copy(update={"follows": tuple(follows)})
+    for names in (each.columns for each in follows if len(each.columns) == 1):
+        if not (is_sorted_by(layout, layout.order_by, names) or lookup_for(layout, names)):
+            layout = layout.model_copy(update={"lookups": (*layout.lookups, *names)})
+    return layout
+
+
+def _resolved(source: BackedSource, layout: Layout, query: Relation, entry: str, columns: Sequence[str]) -> Followed:
+    connection, named = source.database.connection, _WITH_COLUMNS.fullmatch(entry)
+    name = without_only(named[1] if named else entry)
+    if not (relation := source.database.describe([name]).get(name)):
+        hint = suggestion(name, [each[0] for each in catalog.user_tables(connection)])
+        raise TrueupError(f"source {source.name} has no table {name}. {hint}")
+    if relation.kind not in ("r", "p"):
+        raise TrueupError(f"{relation.name} is a view or a foreign table, which has no changes. Follow what it reads")
+    key = _named_columns(relation, named[2]) if named else _primary_key(connection, relation)
+    if why := why_not_followable(relation, key, connection.version):
+        raise TrueupError(why)
+    if len(columns) != len(key) or len(set(columns)) < len(columns):
+        raise TrueupError(f"{relation.name} is followed by ({', '.join(key)}). Name the extract's column for each")
+    for theirs, ours in zip(key, columns, strict=True):
+        _check_column(layout, query, ours, relation, theirs)
+        if not named and ours != theirs and relation.attribute(ours):
+            raise TrueupError(
+                f"{ours!r} would have to hold {relation.name}'s {theirs!r}, but that table has its own {ours!r}. "
+                f"Write `{name}({', '.join(columns)})` to follow it by that, or `{name}({', '.join(key)})` to confirm"
+            )
+    return Followed(relation=relation.name, key=tuple(key), columns=tuple(columns))
+
+
+def _primary_key(connection: Connection, relation: Relation) -> list[str]:
+    return [name for (name,) in connection.rows(_PRIMARY_KEY, [relation.oid])] or relation.key
+
+
+def _named_columns(relation: Relation, listed: str) -> list[str]:
+    names = [each[1:-1].replace('""', '"') if each[0] == '"' else each.lower() for each in re.findall(_NAME, listed)]
+    if unknown := [name for name in names if not relation.attribute(name)]:
+        hint = suggestion(unknown[0], [each.name for each in relation.attributes])
+        raise TrueupError(f"{relation.name} has no column {unknown[0]!r}. {hint}")
+    if len(set(names)) < len(names):
+        raise TrueupError("it names a column twice. Remove one")
+    return names
+
+
+def _check_column(layout: Layout, query: Relation, name: str, table: Relation, of_table: str) -> None:
+    given, held = query.attribute(name), table.attribute(of_table)
+    assert held
+    if not given:
+        hint = suggestion(name, [each.name for each in query.attributes])
+        raise TrueupError(f"the model has no column {name!r}. Select the {of_table!r} of {table.name} in it. {hint}")
+    found_by = f"stored rows are found by {name!r}, so it cannot be"
+    if name not in layout.names:
+        raise TrueupError(f"{found_by} left out. Correct `exclude` or `columns`")
+    if layout.column(name).mask:
+        raise TrueupError(f"{found_by} masked. Remove it from `mask`")
+    if layout.column(name).computed:
+        raise TrueupError(f"{found_by} computed. Give the computed column another name")
+    if not _can_hold(given.column(), held.column()):
+        raise TrueupError(
+            f"{name!r} is {given.base_type}, and the {of_table!r} of {table.name} is {held.base_type}. "
+            "Select that column as it is, and follow none that is an array"
+        )
+
+
+def _can_hold(ours: Column, theirs: Column) -> bool:
+    """Whether the text of each of their values reads as the same value of ours."""
+    if ours.array or theirs.array:
+        return False
+    is_spelled_alike = theirs.kind in (*INTEGERS, "uuid") and ours.source_type == "text"
+    return ours.kind == theirs.kind or is_spelled_alike or (theirs.kind in INTEGERS and ours.kind in INTEGERS)
+
+
+def roles_of(connection: Connection, query: Relation) -> dict[str, set[Role]]:
+    """A partitioned table has those of its partitions."""
+    scanned, found = model.roles(connection, model.plan_of(connection, query)), dict[str, set[Role]]()
+    for names in model.inputs_of(connection, query.name).tables:
+        for name in names:
+            found.setdefault(name, set()).update(scanned.get(names[0], ()))
+    return found
+
+
+def decides_other_rows(followed: Followed, follows: Sequence[Followed], key: Sequence[str], roles: set[Role]) -> bool:
+    """Whether a row of the table may make or change rows that do not carry its key.
+
+    An optional table does not if another's key is the extract's: the row is then there with it and without it.
+    """
+    others = [set(each.columns) for each in follows if each != followed]
+    if set(followed.columns) in others:
+        return False  # it is followed by its parent's key
+    return "windowed" in roles or ("optional" in roles and not any(set(key) <= each for each in others))
+
+
+def _parent(followed: Followed, follows: Sequence[Followed], key: Sequence[str], roles: set[Role]) -> tuple[str, ...]:
+    """The followed key that comes before this one in the extract's key. A window may span the outermost."""
+
+    def place(columns: Sequence[str]) -> int:
+        return max(map(key.index, columns)) if set(columns) <= set(key) else len(key)
+
+    above = [each.columns for each in follows if place(each.columns) < min(place(followed.columns), len(key) - 1)]
+    if not (above and decides_other_rows(followed, follows, key, roles)):
+        return ()
+    return min(above, key=place) if "windowed" in roles else max(above, key=place)

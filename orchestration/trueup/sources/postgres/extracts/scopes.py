@@ -1,0 +1,131 @@
+"""The rows of an extract that carry some values, at the source and in ClickHouse."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import pyarrow as pa
+
+from trueup.days import EVERY_DAY
+from trueup.postgres.reader import TableReader
+from trueup.quoting import ch_names, pg_name, pg_text
+from trueup.schema.layout import Layout
+from trueup.schema.relation import Relation
+from trueup.schema.summaries import ROWS, Summary, lookups
+from trueup.schema.types import Column
+from trueup.schema.values import array_literal, convert, key_texts
+from trueup.store.keysets import KeySet, distinct
+from trueup.store.raw import RawTable
+from trueup.store.rows import BATCH, Rows
+
+MOST_VALUES = 10_000
+"""In one query."""
+_WIDEST = {"smallint": "bigint", "integer": "bigint", "character": "bpchar", "bit": "varbit"}
+
+
+@dataclass(frozen=True)
+class Scope:
+    columns: Sequence[Column]
+    texts: pa.Table
+    """The values of those columns, as Postgres's text."""
+
+    @staticmethod
+    def of_texts(layout: Layout, names: Sequence[str], texts: pa.Table) -> "Scope":
+        """A NULL equals nothing, so it reaches no row."""
+        return Scope([layout.column(name) for name in names], distinct(texts.rename_columns(list(names)).drop_null()))
+
+    @staticmethod
+    def of_stored(layout: Layout, names: Sequence[str], rows: pa.Table) -> "Scope":
+        return Scope.of_texts(layout, names, key_texts(rows, [layout.column(name) for name in names]))
+
+    @property
+    def values(self) -> pa.Table:
+        """As they are stored. No stored row has one that does not fit."""
+        return convert(self.texts, self.columns).fit_rows
+
+    def pieces(self) -> Iterator["Scope"]:
+        for start in range(0, self.texts.num_rows, MOST_VALUES):
+            yield Scope(self.columns, self.texts[start : start + MOST_VALUES])
+
+    def in_postgres(self, relation: Relation) -> str:
+        def literals(unique: bool) -> dict[str, str]:
+            lists = {each.name: self.texts[each.name] for each in self.columns}
+            return {n: pg_text(array_literal((v.unique() if unique else v).to_pylist())) for n, v in lists.items()}
+
+        return among(relation, literals(True), literals(False) if self.columns[1:] else {})
+
+
+def among(relation: Relation, each_alone: Mapping[str, str], together: Mapping[str, str]) -> str:
+    """Holds for rows whose columns have values from these arrays, which are given in SQL by column.
+
+    Postgres pushes `= ANY` through GROUP BY, DISTINCT and UNION down to an index, which it does not do for a join.
+    """
+
+    def typed(name: str, array: str) -> str:
+        attribute = relation.attribute(name)
+        assert attribute
+        unlimited = re.sub(r"\([-\d,]+\)", "", attribute.base_type)  # a cast to a limited length would cut a value
+        return f"{array}::{_WIDEST.get(unlimited, unlimited)}[]"
+
+    conditions = [f"{pg_name(name)} = ANY({typed(name, array)})" for name, array in each_alone.items()]
+    if together:
+        arrays = ", ".join(typed(name, array) for name, array in together.items())
+        conditions.append(f"({', '.join(map(pg_name, together))}) IN (SELECT * FROM unnest({arrays}))")
+    return " AND ".join(conditions)
+
+
+def read_few(reader: TableReader, scope: Scope, most: int) -> pa.Table | None:
+    """The source's rows as of one moment, before the transform, or None if there are more than `most`."""
+    rows = _whole(reader, f"{scope.in_postgres(reader.relation)} LIMIT {most + 1}")
+    return rows if rows.num_rows <= most else None
+
+
+def read(reader: TableReader, scope: Scope, most_at_once: int) -> Iterator[pa.Table]:
+    """The same, however many there are. Only a large scope waits for a connection of its own."""
+    if (rows := read_few(reader, scope, most_at_once)) is not None:
+        yield rows
+        return
+    with reader.database.pool.connection() as connection:
+        yield from reader.read(scope.in_postgres(reader.relation), connection)
+
+
+def fetch(reader: TableReader, keys: pa.Table) -> pa.Table:
+    """The current rows under these keys. A row that is set aside may have a NULL in its key."""
+    layout = reader.layout
+    keys = keys.select(list(layout.key))
+    conditions = [each.in_postgres(reader.relation) for each in Scope.of_texts(layout, layout.key, keys).pieces()]
+    if any(column.null_count for column in keys.columns):
+        conditions.append(" OR ".join(f"{pg_name(name)} IS NULL" for name in layout.key))
+    return pa.concat_tables([no_rows(layout), *(_whole(reader, condition) for condition in conditions)])
+
+
+def _whole(reader: TableReader, condition: str) -> pa.Table:
+    return pa.concat_tables([no_rows(reader.layout), *reader.read(condition)])
+
+
+def no_rows(layout: Layout) -> pa.Table:
+    return pa.schema(dict.fromkeys(layout.source_names, pa.string())).empty_table()
+
+
+def is_sorted_by(layout: Layout, order: Sequence[str], names: Sequence[str]) -> bool:
+    """The column that names a shard's source does not count, as every query fixes its value."""
+    own = [name for name in order if name != layout.whole.source_column]
+    return set(own[: len(names)]) == set(names)
+
+
+def lookup_for(layout: Layout, names: Sequence[str]) -> Summary | None:
+    """The look-up table that is sorted by these columns."""
+    return next((each for each in lookups(layout) if is_sorted_by(layout, [g.name for g in each.groups], names)), None)
+
+
+def add_stored(keys: KeySet, raw: RawTable, scope: Scope, first: date) -> None:
+    """Add the keys of the rows that are stored in a scope from day `first` on. A look-up table has them all."""
+    layout, names = raw.layout, [each.name for each in scope.columns]
+    lookup = None if is_sorted_by(layout, layout.order_by, names) else lookup_for(layout, names)
+    table, sign = (raw.clickhouse.table(lookup.table), ROWS) if lookup else (raw.name, "_sign")
+    keys.add_selected(
+        f"SELECT {ch_names(layout.key)} FROM {table} WHERE ({ch_names(names)}) IN (SELECT * FROM {BATCH}) "
+        f"AND {raw.within(EVERY_DAY.since(first))} GROUP BY {ch_names(layout.key)} HAVING sum({sign}) != 0",
+        Rows.of(scope.values, scope.columns),
+    )

@@ -1,0 +1,176 @@
+"""A Postgres source whose extracts can follow tables. Every other table is left to `PostgresSource`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from trueup.checks import Check
+from trueup.errors import TransientError, TrueupError
+from trueup.pipeline.snapshot import load_snapshot
+from trueup.postgres import transactions
+from trueup.postgres.fingerprint import Change, Fingerprints
+from trueup.progress import log
+from trueup.schema.layout import Layout
+from trueup.schema.relation import Relation
+from trueup.sources.backed import BackedSource, Examined
+from trueup.sources.postgres.extracts import advice, followed, model, scopes
+from trueup.sources.postgres.extracts.applying import Upkeep
+from trueup.sources.postgres.extracts.in_flight import FollowedChanges
+from trueup.sources.postgres.extracts.planning import with_follows
+from trueup.sources.postgres.source import PostgresSource
+from trueup.sources.reports import InFlight, Start
+from trueup.store.flows import Fingerprint, Flow
+from trueup.store.writer import Writer
+from trueup.workspace.declaration import Capture
+
+_FEWEST_CONNECTIONS = 4
+"""For the catalog, the stream, a copy of the slot, and a large read during the replay of that copy."""
+_DEFINITIONS = "views and functions"
+
+
+class FollowingSource(PostgresSource):
+    # Planning
+
+    def why_not_key(self, relation: Relation, key: Sequence[str], capture: Capture) -> str | None:
+        if relation.kind == "query" and capture == "cdc":
+            return None if key else "an extract that follows tables needs a key. Add `key: [...]`"
+        return super().why_not_key(relation, key, capture)
+
+    def planned(self, layout: Layout, relation: Relation) -> Layout:
+        if not self.workspace.declaration.tables[layout.table].follows:
+            return super().planned(layout, relation)
+        if why := self._too_few_connections():
+            raise self.workspace.file.error(("sources", self.name, "max_connections"), why)
+        layout = with_follows(self, layout, relation)
+        for table in self._followed([layout]).values():  # it is refused if a partition of it is streamed too
+            super().planned(followed.as_table(layout, table).model_copy(update={"columns": ()}), table)
+        for warning in self._warnings(layout, relation):
+            log.warning("%s: %s", layout.table, warning)
+        return layout
+
+    def _warnings(self, layout: Layout, query: Relation) -> list[str]:
+        return self.database.briefly(partial(advice.warnings, layout=layout, query=query))
+
+    def _too_few_connections(self) -> str | None:
+        if self.workspace.source(self.name).max_connections >= _FEWEST_CONNECTIONS:
+            return None
+        return f"an extract that follows tables needs `max_connections` of {_FEWEST_CONNECTIONS} or more. Raise it"
+
+    # Watching
+
+    def _followed(self, layouts: Sequence[Layout]) -> dict[str, Relation]:
+        return self.database.describe({each.relation for layout in layouts for each in layout.follows})
+
+    def problem(self, layout: Layout, relation: Relation | None) -> str | None:
+        return BackedSource.problem(self, layout, relation) if layout.follows else super().problem(layout, relation)
+
+    def _why_not_following(self, layout: Layout, tables: Mapping[str, Relation]) -> str | None:
+        version = self.database.connection.version
+        problems = (followed.problem_of(each, tables.get(each.relation), version) for each in layout.follows)
+        return next(filter(None, problems), None) or self._too_few_connections()
+
+    def relations(self, layouts: Sequence[Layout]) -> dict[str, Relation | str]:
+        tables = self._followed(layouts)
+        problems = {each.name: self._why_not_following(each, tables) for each in layouts if each.follows}
+        return super().relations(layouts) | {name: why for name, why in problems.items() if why}
+
+    def examine(self, layouts: Sequence[Layout], before: Mapping[str, Fingerprint]) -> dict[str, Examined]:
+        found = super().examine(layouts, before)
+        if live := [each for each in layouts if each.follows]:
+            tables = self._followed(live)
+            fingerprints = Fingerprints(self.database, tables.values(), *self.published(live))
+            for each in live:
+                earlier = before.get(each.name, Fingerprint())
+                found[each.name] = self._examine_followed(each, found[each.name], tables, fingerprints, earlier)
+        return found
+
+    def _examine_followed(
+        self, layout: Layout, own: Examined, tables: Mapping[str, Relation], prints: Fingerprints, before: Fingerprint
+    ) -> Examined:
+        version = self.database.connection.version
+        fit = (each for each in layout.follows if not followed.problem_of(each, tables.get(each.relation), version))
+        found = followed.ExaminedExtract(
+            own.relation,
+            self._why_not_following(layout, tables) or own.problem,
+            publishable=frozenset(tables[each.relation].oid for each in fit),
+        )
+        if found.problem:
+            return found
+        try:
+            definitions = self.database.briefly(partial(model.inputs_of, query=layout.relation)).definitions
+        except TransientError:
+            raise
+        except TrueupError as error:  # DDL has broken the model since it was described
+            return replace(found, problem=str(error))
+        theirs, changes = followed.fingerprinted(layout, tables, prints, before)
+        if before.tokens.get(_DEFINITIONS, definitions) != definitions:
+            changes.append(Change("a view or a function that its model uses has changed"))
+        tokens = own.fingerprint.tokens | theirs.tokens | {_DEFINITIONS: definitions}
+        return replace(found, fingerprint=Fingerprint(tokens, theirs.partitions), changes=changes + own.changes)
+
+    # Reading and writing
+
+    def fetch(self, layout: Layout, keys: pa.Table) -> pa.Table:
+        if layout.follows:
+            try:
+                return scopes.fetch(self.table_reader(layout), keys)
+            except TransientError:
+                raise
+            except TrueupError:
+                pass  # a stored key may be no value of its type any more, which the plain way allows for
+        return super().fetch(layout, keys)
+
+    def mended(self, writer: Writer, keys: pa.Table) -> None:
+        if any(each.parent for each in writer.layout.follows):
+            Upkeep(self, writer).true_up_parents(keys)
+
+    def prepare(self, writer: Writer, flow: Flow, *, empty: bool) -> Start:
+        """As for a table: reads see all that came before `since`, and the stream has all that follows."""
+        layout = writer.layout
+        if not layout.follows:
+            return super().prepare(writer, flow, empty=empty)
+        self.examined(layout)  # a table is published only if it is fit for that
+        tables, publication = self._followed([layout]).values(), self.server.publication()
+        members = publication.members()
+        for table in (each for each in tables if each.oid not in members):
+            if problem := publication.why_not_included(table):
+                raise TrueupError(problem)
+            publication.include(table)
+        fingerprint = self.examined(layout)[1].fingerprint
+        for table in tables:  # their earlier changes are not sent
+            transactions.wait_out_writers(self.database.connection, table, self.stop)
+        since = self.position()
+        for table in tables:  # committed, but maybe not visible yet
+            transactions.wait_out_writers(self.database.connection, table, self.stop)
+        if empty:
+            load_snapshot(writer, self.reader(layout), "")
+        return Start(empty, since, fingerprint)
+
+    # Checking
+
+    @contextmanager
+    def in_flight(self, layout: Layout) -> Iterator[InFlight]:
+        with ExitStack() as cleanup:
+            if not layout.follows:
+                yield cleanup.enter_context(super().in_flight(layout))
+            elif copy := cleanup.enter_context(self.server.slot_copy(self._state())):
+                changes = FollowedChanges(self, layout, copy, cleanup)
+                yield InFlight(changes.excuse, changes.watermark, judge=changes.judge)
+            else:
+                yield cleanup.enter_context(BackedSource.in_flight(self, layout))
+
+    def doctor(self, planned: Mapping[str, Layout], *, with_ledger: bool) -> Iterator[Check]:
+        yield from super().doctor({n: each for n, each in planned.items() if not each.follows}, with_ledger=with_ledger)
+        publication = self._server(self.ledger.id if with_ledger else "").publication()
+        for name, layout in ((name, each) for name, each in planned.items() if each.follows):
+            query = self.relations([layout])[layout.name]
+            if isinstance(query, str):
+                yield Check(f"table {name}", query)
+                continue
+            unpublished = (each for each in self._followed([layout]).values() if each.oid not in publication.members())
+            yield Check(f"table {name}", next(filter(None, map(publication.why_not_included, unpublished)), None))
+            for warning in self._warnings(layout, query) or [None]:
+                yield Check(f"what {name} follows", warning, advisory=True)
