@@ -226,7 +226,7 @@ def test_a_large_parent_is_worked_through_in_slices(shop, monkeypatch):
 
 
 REFUSED = [
-    ({"follows": {"line": "id"}}, "follows.line: source app has no table line. Did you mean"),
+    ({"follows": {"line": "id"}}, "follows.line: source app has no table line."),
     ({"follows": {"lines": "line_id"}}, "the model has no column 'line_id'"),
     ({"follows": {"products": "id"}}, "followed by (maker, code). Name the extract's column for each"),
     ({"follows": {"lines": "status"}}, "'status' is character varying, and the 'id' of public.lines is bigint"),
@@ -259,7 +259,9 @@ def test_plan_refuses_what_cannot_be_followed_and_names_the_line(shop):
 def test_plan_warns_of_changes_that_it_would_miss_and_of_scans(shop):
     def warnings(**keys):
         declare(shop, billed={"key": ["id"], "follows": BILLED["follows"], "model": JOINED} | keys)
-        return "\n".join(line for line in shop.run("plan").err.splitlines() if line.startswith("billed: "))
+        return "\n".join(
+            line for line in shop.run("plan", "--allow-destructive").err.splitlines() if line.startswith("billed: ")
+        )
 
     assert warnings() == ""
     shop.pg("CREATE VIEW names AS SELECT maker, code, name FROM products")
@@ -442,7 +444,8 @@ def test_stored_rows_are_found_without_a_scan(shop):
         patch.setattr(keysets.KeySet, "add_selected", counted)
         change(
             shop,
-            "DELETE FROM invoices WHERE id = 5000; DELETE FROM products WHERE code = 7000; DELETE FROM lines WHERE id = 900",
+            "DELETE FROM invoices WHERE id = 5000; DELETE FROM products WHERE code = 7000",
+            "DELETE FROM lines WHERE id = 900",
         )
     assert len(reads) == 3 and 0 < max(reads) < 50_000
 

@@ -19,14 +19,14 @@ from trueup.workspace.folder import Workspace
 
 
 def extract_assets(graph: Graph) -> list[dg.AssetsDefinition | dg.AssetSpec]:
-    declared = {source_key(layout) for layout in graph.layouts}
+    declared = {source_key(layout) for layout in graph.shards}
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
-    for layout in {source_key(each): each for each in graph.layouts if each.extract}.values():
+    for layout in {source_key(each): each for each in graph.shards if each.extract}.values():
         read: dict[str, dg.AssetSpec] = {}
         tests: dict[str, str] = {}
         with suppress(TrueupError, StopIteration):  # the dbt models' asset reports a broken project
-            read, tests = _lineage(manifest(graph.workspace, dbt.source_target(layout.source)), layout)
-        followed = _followed([each for each in graph.layouts if source_key(each) == source_key(layout)], read)
+            read, tests = _lineage(manifest(graph.workspace, dbt.source_target(layout.whole.source)), layout)
+        followed = _followed([each for each in graph.shards if source_key(each) == source_key(layout)], read)
         inputs = list({each.key: each for each in (*followed.values(), *read.values())}.values())
         shown = {f"follows {name}": dg.MetadataValue.asset(each.key) for name, each in followed.items()}
         assets += [

@@ -27,7 +27,10 @@ JOIN pg_attribute a USING (attnum) WHERE i.indrelid = %s AND i.indisprimary AND 
 
 
 def with_follows(source: BackedSource, layout: Layout, query: Relation) -> Layout:
-    """The layout with what it follows, and with a look-up table for each column that rows are then found by."""
+    """The layout with what it follows, and with a look-up table for each column that rows are then found by.
+
+    One for several columns cannot be declared, so `summaries.lookups` derives it from `follows`.
+    """
     follows = []
     for entry, columns in source.workspace.declaration.tables[layout.table].follows.items():
         try:
@@ -41,11 +44,9 @@ def with_follows(source: BackedSource, layout: Layout, query: Relation) -> Layou
         each.model_copy(update={"parent": _parent(each, follows, layout.key, roles.get(each.relation, set()))})
         for each in dict.fromkeys(follows)
     ]
-    layout = layout.model_copy(update={"follows": tuple(follows)})
-    for names in (each.columns for each in follows if len(each.columns) == 1):
-        if not (is_sorted_by(layout, layout.order_by, names) or lookup_for(layout, names)):
-            layout = layout.model_copy(update={"lookups": (*layout.lookups, *names)})
-    return layout
+    unsorted = (each.columns for each in follows if not is_sorted_by(layout, layout.order_by, each.columns))
+    lookups = dict.fromkeys(names[0] for names in unsorted if len(names) == 1 and not lookup_for(layout, names))
+    return layout.model_copy(update={"follows": tuple(follows), "lookups": (*layout.lookups, *lookups)})
 
 
 def _resolved(source: BackedSource, layout: Layout, query: Relation, entry: str, columns: Sequence[str]) -> Followed:
