@@ -96,6 +96,12 @@ def lookups(layout: Layout) -> list[Summary]:
     for name in layout.lookups:
         tag = hashlib.sha256(name.encode()).hexdigest()[:6]
         found.append(_lookup(layout, f"{layout.name}_by_{name}", f"_tu_lookup_{layout.name}_{tag}", (name,)))
+    for names in dict.fromkeys(each.columns for each in layout.follows if each.columns[1:]):
+        orders = ([name for name in order if name != layout.source_column] for order in (layout.order_by, layout.key))
+        if not any(set(order[: len(names)]) == set(names) for order in orders):
+            tag = hashlib.sha256("\0".join(names).encode()).hexdigest()[:6]
+            name = f"{layout.name}_by_{'_and_'.join(names)}"
+            found.append(_lookup(layout, name, f"_tu_lookup_{layout.name}_{tag}", names))
     return found
 
 

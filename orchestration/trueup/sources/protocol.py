@@ -158,6 +158,9 @@ class Source(ABC):
         """The same, for rows that are about to be stored, although the stream may not have reached them."""
         return self.fetch(writer.layout, keys)
 
+    def mended(self, writer: Writer, keys: pa.Table) -> None:
+        """These keys were just trued up one by one. Do the same for any rows that have to agree with them."""
+
     def is_small(self, layout: Layout) -> bool:
         """Small tables are loaded many at a time."""
         return False

@@ -170,7 +170,7 @@ class Writer:
         So does the row's number there, because the engine collapses only about 8,000 rows of one key and version.
         """
         version = str(self.claim.stamp())
-        if not self.layout.streamed:
+        if not self.layout.streamed or self.layout.follows:
             version = f"bitShiftRight(cityHash64({self.raw.hash}, {version}, rowNumberInAllBlocks()), {64 - QUIET_BIT})"
         return f"toUInt64({version} + {quiet << QUIET_BIT})"
 

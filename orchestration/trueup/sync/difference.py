@@ -60,6 +60,7 @@ def mend_keys(table: Table, found: Compared, keys: pa.Table, days: Days) -> None
         apply(
             writer, Latest.unknown(keys, table.layout.source_names), fetch, table.source.transform(table.layout), days
         )
+        table.source.mended(writer, keys)
         failpoint("mended_slice")
 
 
