@@ -68,30 +68,49 @@ class LocalPostgres:
             return False
         return True
 
+    def copy_from(self, primary: "LocalPostgres") -> None:
+        """Make this server, which must not exist yet, a streaming standby of another."""
+        self._make_folder(primary._password_file.read_text())
+        options = ["--checkpoint=fast", "--write-recovery-conf", "--no-sync", "--no-manifest"]
+        address = ["-h", LOOPBACK, "-p", str(primary.service.port), "-U", "postgres"]
+        password = {"PGPASSWORD": self._password_file.read_text()}
+        self._run([primary.binaries() / "pg_basebackup", "-D", self.data, *address, *options], password)
+
     def _create(self, binaries: Path) -> None:
+        self._make_folder(secrets.token_hex(16))
+        password = self._folder.resolve() / "password"
+        write_private(password, self._password_file.read_text())
+        if user := _server_user():
+            os.chown(password, *user)
+        options = ["-U", "postgres", "-A", "scram-sha-256", "-E", "UTF8", "--locale=C", "--no-sync"]
+        try:
+            self._run([binaries / "initdb", "-D", self.data, f"--pwfile={password}", *options], {})
+        finally:
+            password.unlink()
+
+    def _make_folder(self, password: str) -> None:
         user = _server_user()
-        write_private(self._password_file, secrets.token_hex(16))
+        write_private(self._password_file, password)
         if self._folder.is_symlink():
             self._folder.unlink()
         if user and not all(p.stat().st_mode & stat.S_IXOTH for p in self._folder.resolve().parents):
             self._folder.symlink_to(tempfile.mkdtemp(prefix="trueup-postgres-", dir="/var/tmp"))
         self._folder.mkdir(exist_ok=True, mode=0o700)
-        password = self._folder.resolve() / "password"
-        write_private(password, self._password_file.read_text())
         if user:
             os.chown(self._folder, *user)
-            os.chown(password, *user)
-        options = ["-U", "postgres", "-A", "scram-sha-256", "-E", "UTF8", "--locale=C", "--no-sync"]
+
+    def _run(self, command: list[str | Path], variables: Mapping[str, str]) -> None:
+        user = _server_user()
         result = subprocess.run(
-            [binaries / "initdb", "-D", self.data, f"--pwfile={password}", *options],
+            command,
             capture_output=True,
             text=True,
             cwd="/",
+            env={**os.environ, **variables},
             user=user and user[0],
             group=user and user[1],
             extra_groups=[] if user else None,
         )
-        password.unlink()
         if result.returncode:
             raise TrueupError(f"Could not create a local Postgres in {self.data}: {result.stderr.strip()}")
 
