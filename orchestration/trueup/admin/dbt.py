@@ -62,7 +62,7 @@ def _profile(workspace: Workspace, *, connected: bool) -> str:
         }
     }
     for source in sorted({table.sources[0] for table in workspace.declaration.tables.values() if table.extract}):
-        url = parameters_of(workspace.source_url(source)) if connected else {}
+        url = _read_address(workspace, source) if connected else {}
         outputs[source_target(source)] = {
             "type": "postgres",
             "host": url.get("host", "localhost"),
@@ -74,6 +74,13 @@ def _profile(workspace: Workspace, *, connected: bool) -> str:
             **{key: url[key] for key in ("sslmode", "sslcert", "sslkey", "sslrootcert") if key in url},
         }
     return _NOTICE + yaml.safe_dump({"trueup": {"target": CLICKHOUSE_TARGET, "outputs": outputs}})
+
+
+def _read_address(workspace: Workspace, source: str) -> dict[str, Any]:
+    """An extract's tests scan its tables, so they go to the replica if there is one."""
+    if url := workspace.read_url(source):
+        return parameters_of(url, "replica")
+    return parameters_of(workspace.source_url(source))
 
 
 def environment(workspace: Workspace) -> dict[str, str]:

@@ -80,8 +80,8 @@ def with_statistics(connection: Connection, relation: Relation) -> Relation:
 
 
 def write_counters(connection: Connection, relation: Relation) -> str:
-    """They lag commits by some seconds, so they tell a quiet table from a busy one and no more."""
-    if relation.kind not in ("r", "p"):
+    """They lag commits by some seconds, so they tell a quiet table from a busy one and no more. A standby has none."""
+    if relation.kind not in ("r", "p") or connection.on_standby:
         return ""
     writes = connection.value(
         "SELECT sum(n_tup_ins + n_tup_upd + n_tup_del) FROM pg_stat_all_tables WHERE relid = ANY(%s::oid[])",

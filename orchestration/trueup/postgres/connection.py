@@ -59,6 +59,10 @@ class BusyError(TransientError):
     """A lock was not granted in time."""
 
 
+class CancelledReadError(TransientError):
+    """A standby ended a query or its connection, as it does to replay WAL that conflicts with it."""
+
+
 def opened(url: str, whose: str, **more: Any) -> psycopg.Connection[Any]:
     """In autocommit. `whose` says in messages which URL is at fault."""
     options = _DEFAULTS | parameters_of(url, whose)
@@ -87,8 +91,8 @@ def opened(url: str, whose: str, **more: Any) -> psycopg.Connection[Any]:
 
 
 class Connection:
-    def __init__(self, url: str, *, replication: bool = False, whose: str = "source") -> None:
-        more = {"replication": "database"} if replication else {}
+    def __init__(self, url: str, *, replication: bool = False, whose: str = "source", **more: Any) -> None:
+        more |= {"replication": "database"} if replication else {}
         self._connection = opened(
             url, whose, cursor_factory=psycopg.ClientCursor, application_name=APPLICATION_NAME, **more
         )
@@ -101,12 +105,14 @@ class Connection:
         self.version, self.minor_version = divmod(self._connection.info.server_version, 10_000)
         self.is_sql_ascii = self._connection.info.parameter_status("server_encoding") == "SQL_ASCII"
         """Then text arrives unchecked."""
+        self.on_standby = False
+        """As of when it was opened. The server may have been promoted since."""
         if self.is_sql_ascii:
             with self.explained():
                 take_bytes_as_they_are(self._connection)
-        self.rows(
-            "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS s (name, value) "
-            "WHERE current_setting(name, true) IS NOT NULL",
+        self.on_standby = self.value(
+            "SELECT pg_is_in_recovery(), set_config(name, value, false) "
+            "FROM unnest(%s::text[], %s::text[]) AS s (name, value) WHERE current_setting(name, true) IS NOT NULL",
             [list(_SETTINGS), list(_SETTINGS.values())],
         )
 
@@ -140,6 +146,22 @@ class Connection:
             self._connection.cancel_safe(timeout=5)
 
     @contextmanager
+    def cancelled_by(self, stop: threading.Event) -> Iterator[None]:
+        """For a query that may never end by itself."""
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(0.2):
+                if stop.is_set():
+                    self.cancel()
+
+        threading.Thread(target=watch, name="trueup-cancel", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    @contextmanager
     def explained(self) -> Iterator[None]:
         try:
             yield
@@ -147,7 +169,11 @@ class Connection:
             said = error.diag.message_primary or str(error).strip().splitlines()[0]
             code = error.sqlstate or ""
             if (not code and isinstance(error, psycopg.OperationalError)) or code[:2] in ("08", "57"):
-                raise TransientError(f"Lost the connection to {self._where}: {said}") from None
+                can_resume = self.on_standby and not isinstance(error, errors.QueryCanceled)
+                kind = CancelledReadError if can_resume else TransientError
+                raise kind(f"Lost the connection to {self._where}: {said}") from None
+            if self.on_standby and code[:2] == "40":
+                raise CancelledReadError(f"{self._where} is a standby, and said: {said}.") from None
             if isinstance(error, errors.DiskFull):
                 raise TransientError(f"The disk of {self._where} is full: {said}. Free some of it.") from None
             if code[:2] == "40" or isinstance(error, errors.ObjectInUse | errors.LockNotAvailable):

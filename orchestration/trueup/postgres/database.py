@@ -2,15 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
 from trueup.batching import Batcher
 from trueup.pacing import RightOfWay
 from trueup.postgres import catalog
-from trueup.postgres.connection import BusyError, Connection
-from trueup.postgres.pool import Pool
+from trueup.postgres.connection import Connection
+from trueup.postgres.reads import ReadOptions, Reads
+from trueup.postgres.replica import Replica
 from trueup.schema.relation import Relation
 
 SMALL_BYTES = 1 << 20
@@ -19,12 +19,19 @@ T = TypeVar("T")
 
 
 class Database:
-    def __init__(self, url: str, max_connections: int, stop: threading.Event) -> None:
-        self._url, self.stop = url, stop
+    def __init__(
+        self, url: str, max_connections: int, stop: threading.Event, reading: ReadOptions | None = None
+    ) -> None:
+        self._url, self.stop, self.reading = url, stop, reading or ReadOptions()
         self.connection = self.connect()
         """Every thread needs it, so nothing may keep it for long. What can wait for a table's lock uses `briefly`."""
         self.right_of_way = RightOfWay()
-        self.pool = Pool(self.connect, max_connections - 2, stop)  # the other two are that one, and the stream
+        size = max_connections - 2  # the other two are that one, and the stream
+        self.primary = Reads(self.connect, self.connection, size, stop, self.reading.patience)
+        """At the source's `url`. With a replica, it is only for work that reads no table's rows."""
+        self.replica = Replica(self.reading, self.primary) if self.reading.url else None
+        self.pool = self.replica or self.primary
+        """For reading rows. What it lends shows all that was committed when it was asked."""
         self._descriptions = Batcher(self._describe_all)
 
     def connect(self, *, replication: bool = False) -> Connection:
@@ -35,13 +42,8 @@ class Database:
         return str(self.connection.value("SELECT current_user"))
 
     def briefly(self, work: Callable[[Connection], T]) -> T:
-        """Run a short query on a table. It waits for the pool, and so for long loads, only if the table is locked."""
-        with suppress(BusyError), self.pool.borrow(give_up=lambda: True) as free:
-            connection = free or self.connection
-            with connection.impatient():
-                return work(connection)
-        with self.pool.connection() as connection:
-            return work(connection)
+        """Read a few rows, from the replica if there is one. `work` may be called again."""
+        return self.pool.briefly(work)
 
     def describe(self, names: Iterable[str]) -> dict[str, Relation]:
         """By the name asked for. Tables that do not exist are left out."""
@@ -53,17 +55,21 @@ class Database:
         return catalog.describe(self.connection, {name for names in requests for name in names})
 
     def describe_query(self, query: str) -> Relation:
-        return self.briefly(lambda connection: catalog.describe_query(connection, query))
+        return self.primary.briefly(lambda connection: catalog.describe_query(connection, query))
 
     def is_small(self, table: str) -> bool:
         """Whether all of it can be read into memory at once. The size of a view or a partitioned table is unknown."""
-        size = self.briefly(lambda connection: connection.value(_SIZE, [table]))
+        size = self.primary.briefly(lambda connection: connection.value(_SIZE, [table]))
         return size is not None and bool(size <= SMALL_BYTES)
 
     def interrupt(self) -> None:
-        self.pool.cancel()
+        self.primary.cancel()
+        if self.replica:
+            self.replica.cancel()
         self.connection.cancel()
 
     def close(self) -> None:
-        self.pool.close()
+        if self.replica:
+            self.replica.close()
+        self.primary.close()
         self.connection.close()

@@ -90,7 +90,7 @@ class Evaluator:
         parts = [_faulty(lost, expressions)]
         for start in range(0, len(sent), size):
             work = partial(self._evaluated, inputs, sent[start : start + size], condition, expressions)
-            parts += self._database.briefly(work)
+            parts += self._database.primary.briefly(work)
         return Evaluated(np.concatenate([each.at for each in parts]), pa.concat_tables([each.values for each in parts]))
 
     def _evaluated(

@@ -128,7 +128,8 @@ class Fingerprints:
         """A table's first file is named after it, so this one has not been truncated or rewritten."""
         if not leaf.born_attached or leaf.file != leaf.oid:
             return False
-        return bool(self._database.briefly(lambda each: each.value("SELECT pg_relation_size(%s::oid) = 0", [leaf.oid])))
+        is_empty = "SELECT pg_relation_size(%s::oid) = 0"
+        return bool(self._database.primary.briefly(lambda each: each.value(is_empty, [leaf.oid])))
 
 
 def _days_of(bound: str) -> tuple[date, date] | None:

@@ -20,7 +20,7 @@ class Pool:
         self._lent: set[Connection] = set()
 
     @contextmanager
-    def borrow(self, give_up: Callable[[], bool] = lambda: False) -> Iterator[Connection | None]:
+    def borrow(self, give_up: Callable[[], bool]) -> Iterator[Connection | None]:
         """Wait for a connection. Gives None if none is free and `give_up` says so."""
         with self._place(give_up) as idle:
             if idle is None:
@@ -37,12 +37,6 @@ class Pool:
                 self._lent.discard(connection)
             if not connection.closed.is_set():
                 self._idle.append(connection)
-
-    @contextmanager
-    def connection(self) -> Iterator[Connection]:
-        with self.borrow() as connection:
-            assert connection
-            yield connection
 
     @contextmanager
     def room_for_one(self, give_up: Callable[[], bool]) -> Iterator[None]:

@@ -8,6 +8,11 @@ from trueup.postgres.connection import APPLICATION_NAME, Connection
 from trueup.postgres.providers import provider_of
 from trueup.quoting import pg_name
 
+_ON_THE_PRIMARY = (
+    "A standby cannot make a publication. Run on the primary: CREATE PUBLICATION for_trueup WITH "
+    "(publish_via_partition_root = true); add the declared tables to it, and set `publication: for_trueup`."
+)
+
 
 def version_check(connection: Connection) -> Check:
     return check("version", connection.version >= 14, f"Postgres {connection.version} is too old. Use 14 or later.")
@@ -27,8 +32,9 @@ def streaming_checks(connection: Connection, *, needs_slot: bool, needs_publicat
     )[0]
     yield check(
         "primary",
-        not standby,
-        "This server is a standby. Use the primary, or `capture: cursor` or `snapshot`.",
+        not standby or connection.version >= 16,
+        f"This server is a standby, and Postgres {connection.version} cannot stream from one, as 16 and later can. "
+        "Make the primary the `url` and this server the `read_url`, or use `capture: cursor` or `snapshot`.",
     )
     yield check(
         "wal_level",
@@ -42,12 +48,12 @@ def streaming_checks(connection: Connection, *, needs_slot: bool, needs_publicat
         f"{role} may not replicate. {provider.to_replicate(role)}",
     )
     yield Check("replication connection", connection.why_no_stream())
-    yield check(
-        "publication right",
-        creates or not needs_publication,
+    may_not_create = (
         f"{role} may not create a publication. Run: GRANT CREATE ON DATABASE {pg_name(database)} TO "
-        f"{pg_name(role)}; or name one that exists under the source's `publication`.",
+        f"{pg_name(role)}; or name one that exists under the source's `publication`."
     )
+    can_publish = not needs_publication or (creates and not standby)
+    yield check("publication right", can_publish, _ON_THE_PRIMARY if standby else may_not_create)
     for limit, used in (("max_replication_slots", slots), ("max_wal_senders", senders)):
         free = int(setting[limit]) - used
         yield check(

@@ -10,18 +10,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import date
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trueup.days import Days
+from trueup.days import EVERY_DAY, Days
 from trueup.errors import StoppedError, TransientError, TrueupError
 from trueup.pipeline.reader import Consumer
 from trueup.postgres.binary import copy_binary, fields_of
 from trueup.postgres.connection import BusyError, Connection
 from trueup.postgres.copy import copy_rows
 from trueup.postgres.database import Database
+from trueup.postgres.reads import ANY_POSITION, UnreadableError
+from trueup.postgres.resuming import Read, Resumable, blocks_of, has_blocks, in_blocks, in_steps
+from trueup.postgres.spool import spooled
+from trueup.postgres.transactions import server_run
 from trueup.quoting import pg_name, pg_text
 from trueup.schema.layout import Layout
 from trueup.schema.relation import Relation
@@ -31,9 +36,13 @@ PART_BLOCKS = 32768
 """Each part becomes one part in ClickHouse, so large ones leave it little to merge."""
 _FEW_BLOCKS = 2048
 _WIDEST = {"smallint": "bigint", "integer": "bigint", "character": "bpchar", "bit": "varbit"}
+_FILES = "SELECT oid::int8, pg_relation_filenode(oid)::int8 FROM unnest(%s::oid[]) AS oid"
 T = TypeVar("T")
-Lender = Callable[[Callable[[], bool]], AbstractContextManager[Connection | None]]
-"""Lends a connection, or None. It is given a function that says when to stop waiting for one."""
+Lent = TypeVar("Lent")
+Lender = Callable[[Callable[[], bool]], AbstractContextManager[Lent | None]]
+"""Lends something to read with, or None. It is given a function that says when to stop waiting."""
+Rows = Callable[[str, Read], Iterator[pa.Table]]
+"""Finds a connection for a read, and runs it for a condition."""
 
 
 class TableReader:
@@ -62,26 +71,24 @@ class TableReader:
         return dict(connection.value(f"EXPLAIN (FORMAT JSON) {self.select} WHERE {self.within(days)}")[0]["Plan"])
 
     def expected_rows(self, days: Days) -> int:
-        return int(self.database.briefly(partial(self._plan, days))["Plan Rows"])
+        """Planning a condition or a join looks into indexes. A table's size needs no replica, and so no wait."""
+        is_size = days == EVERY_DAY and has_blocks(self.relation)
+        reads = self.database.primary if is_size else self.database.pool
+        return int(reads.briefly(partial(self._plan, days))["Plan Rows"])
 
     def parts(self, days: Days, connection: Connection) -> list[str]:
         """Conditions that together cover these days once, each cheap to read by itself."""
         scope = self.within(days)
-        if self.relation.kind not in ("r", "p", "m") or not all(leaf.file for leaf in self.relation.leaves):
+        if not has_blocks(self.relation):
             return [scope]
-        largest, total = connection.rows(
-            "SELECT coalesce(max(blocks), 0), coalesce(sum(blocks), 0)::int8 FROM "
-            "(SELECT pg_relation_size(oid) / current_setting('block_size')::int FROM unnest(%s::oid[]) oid) s (blocks)",
-            [[leaf.oid for leaf in self.relation.leaves]],
-        )[0]
+        largest, total = blocks_of(connection, self.relation)
         if total <= min(PART_BLOCKS, _FEW_BLOCKS) or "Index Cond" in json.dumps(self._plan(days, connection)):
             return [scope]
         # A range applies to every partition at once, so grants on the parent are enough.
         readers = self.database.pool.size
         turns = math.ceil(total / PART_BLOCKS / readers)
         starts = range(0, largest, math.ceil(largest / (turns * readers)))
-        ends = [f" AND ctid < '({start},0)'" for start in starts[1:]] + [""]
-        return [f"{scope} AND ctid >= '({start},0)'{end}" for start, end in zip(starts, ends, strict=True)]
+        return [in_blocks(scope, start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]
 
     def read(self, condition: str, connection: Connection | None = None) -> Iterator[pa.Table]:
         """The source's columns, as Postgres's text. With no `connection`, all the rows are read at once."""
@@ -111,14 +118,21 @@ class TableReader:
         names, value_of = self.layout.key, self.layout.in_postgres
         empty = pa.schema(dict.fromkeys(self.layout.source_names, pa.string())).empty_table()
 
-        def matching(fields: Iterable[str], types: Iterable[str]) -> pa.Table:
-            lists = ", ".join(f"{_array_literal(keys[n])}::{type_}[]" for n, type_ in zip(names, types, strict=True))
-            return pa.concat_tables([empty, *self.read(f"({', '.join(fields)}) IN (SELECT * FROM unnest({lists}))")])
+        def matching(fields: Iterable[str], types: Sequence[str]) -> pa.Table:
+            reads, wanted = self.database.pool, f"{self.select} WHERE ({', '.join(fields)}) IN"
+
+            def some(start: int, end: int) -> list[pa.Table]:
+                arrays = (_array_literal(keys[name][start:end]) for name in names)
+                lists = ", ".join(f"{array}::{type_}[]" for array, type_ in zip(arrays, types, strict=True))
+                query = f"{wanted} (SELECT * FROM unnest({lists}))"
+                return reads.briefly_once(lambda on: list(copy_rows(on, query, self.layout.source_names)))
+
+            return pa.concat_tables([empty, *chain.from_iterable(in_steps(reads, 0, len(keys), len(keys), some))])
 
         types = [self._key_type(column) for column in self.layout.key_columns]
         try:
             return matching(map(value_of, names), types)
-        except TransientError:
+        except (TransientError, UnreadableError):
             raise
         except TrueupError:
             # A stored key may be no value of its type any more, as an enum's old label is. No index serves this.
@@ -138,31 +152,76 @@ class TableReader:
         return self.relation.kind != "query" and self.database.is_small(self.relation.name)
 
     def scan(self, days: Days, consume: Consumer) -> None:
+        """`consume` cannot give rows back, so on a standby it gets none until all have been read."""
+        reads = self.database.pool
         if self.is_small():
             consume(self.read_in_bulk(self.within(days), days))
-            return
+        elif reads.can_be_cancelled:
+            consume(reads.retried(lambda: spooled(partial(self._in_one_scan, days))))
+        else:
+            self._in_one_scan(days, consume)
+
+    def scan_to_compare(self, days: Days, begin: Callable[[], Consumer]) -> None:
+        """Each call of `begin` discards the rows so far.
+
+        A slot brings every change that is made meanwhile, so a table that has one does without the single snapshot.
+        """
+        reads = self.database.pool
+        if not reads.can_be_cancelled or self.is_small():
+            self.scan(days, begin())
+        elif self.layout.streamed and self.layout.source_type == "postgres" and has_blocks(self.relation):
+            self._in_many_scans(days, begin())
+        else:
+            reads.retried(lambda: self._in_one_scan(days, begin()))
+
+    def _in_one_scan(self, days: Days, consume: Consumer) -> None:
         pool = self.database.pool
         with pool.connection() as first, self._in_snapshot(first):
             parts, snapshot = self.parts(days, first), first.value("SELECT pg_export_snapshot()")
+            server = server_run(first)
 
             @contextmanager
             def helper(give_up: Callable[[], bool]) -> Iterator[Connection | None]:
-                with pool.borrow(give_up) as connection, ExitStack() as transaction:
+                with ExitStack() as held:
                     joined = None
-                    with suppress(BusyError):  # the first connection reads the rest by itself
-                        joined = connection and transaction.enter_context(self._in_snapshot(connection, snapshot))
+                    with suppress(BusyError, UnreadableError):  # the first connection reads the rest by itself
+                        connection = held.enter_context(pool.borrow(give_up, ANY_POSITION))
+                        if connection and server_run(connection) == server:  # one address may lead to several
+                            joined = held.enter_context(self._in_snapshot(connection, snapshot))
                     yield joined
 
-            lenders: list[Lender] = [lambda _: nullcontext(first), *[helper] * (pool.size - 1)]
+            lenders: list[Lender[Connection]] = [lambda _: nullcontext(first), *[helper] * (pool.size - 1)]
             _share_out(lenders, parts, lambda connection, part: consume(self.read_in_bulk(part, days, connection)))
 
-    def in_parallel(self, parts: Sequence[int], work: Callable[[Connection | None, int], None]) -> None:
+    def _in_many_scans(self, days: Days, consume: Consumer) -> None:
+        parts = self.database.briefly(partial(self.parts, days))
+        self.in_parallel(parts, lambda rows, part: consume(rows(part, self.bulk_read(days))))
+        files = {leaf.oid: leaf.file for leaf in self.relation.leaves}
+        if dict(self.database.briefly(lambda connection: connection.rows(_FILES, [list(files)]))) != files:
+            raise TransientError(f"{self.relation.name} was rewritten or truncated while it was being compared.")
+
+    def bulk_read(self, days: Days) -> Read:
+        return lambda part, connection: self.read_in_bulk(part, days, connection)
+
+    def resumable(self) -> Rows:
+        """For reads that a standby may cancel, and that need no single snapshot. They show what is committed now."""
+        return Resumable(self.database.pool, self.relation, self.database.pool.position()).rows
+
+    def in_parallel(self, parts: Sequence[T], work: Callable[[Rows, T], None]) -> None:
         """A connection is borrowed for each part, so other tables get their turns."""
+        reads = self.database.pool
+
+        def on(connection: Connection | None) -> Rows:
+            return lambda condition, read: read(condition, connection)
+
         if self.is_small():
             for part in parts:
-                work(None, part)
+                work(on(None), part)
+        elif reads.can_be_cancelled:
+            rows = self.resumable()
+            _share_out([lambda _: nullcontext(rows)] * reads.size, parts, work)
         else:
-            _share_out([self.database.pool.borrow] * self.database.pool.size, parts, work)
+            _share_out([reads.borrow] * reads.size, parts, lambda connection, part: work(on(connection), part))
 
     @contextmanager
     def _in_snapshot(self, connection: Connection, snapshot: str | None = None) -> Iterator[Connection]:
@@ -178,7 +237,7 @@ class TableReader:
                 connection.rows("ROLLBACK")
 
 
-def _share_out(lenders: Sequence[Lender], parts: Sequence[T], work: Callable[[Connection, T], None]) -> None:
+def _share_out(lenders: Sequence[Lender[Lent]], parts: Sequence[T], work: Callable[[Lent, T], None]) -> None:
     """Each lender serves one thread, and the first serves this one."""
     waiting: queue.SimpleQueue[T] = queue.SimpleQueue()
     for part in parts:
@@ -188,14 +247,14 @@ def _share_out(lenders: Sequence[Lender], parts: Sequence[T], work: Callable[[Co
     def is_over() -> bool:
         return failed.is_set() or waiting.empty()
 
-    def drain(lender: Lender) -> None:
+    def drain(lender: Lender[Lent]) -> None:
         try:
             with suppress(queue.Empty):
                 while not is_over():
-                    with lender(is_over) as connection:
-                        if not connection:
+                    with lender(is_over) as lent:
+                        if not lent:
                             return
-                        work(connection, waiting.get_nowait())
+                        work(lent, waiting.get_nowait())
         except BaseException:
             failed.set()
             raise

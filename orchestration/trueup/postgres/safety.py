@@ -17,6 +17,15 @@ def why_unreadable(relation: Relation, columns: Sequence[str], role: str) -> str
     return None
 
 
+def why_not_on_replica(relation: Relation) -> str | None:
+    if not any(leaf.file and not leaf.logged for leaf in relation.leaves if relation.kind in ("r", "p")):
+        return None
+    return (
+        f"{relation.name} is unlogged, so the replica does not have its rows. Declare it under a second source that "
+        f"has no `read_url`, or run: ALTER TABLE {relation.name} SET LOGGED;"
+    )
+
+
 def why_not_streamable(relation: Relation, key: Sequence[str], server_version: int) -> str | None:
     """Publishing a table without a usable replica identity makes its UPDATEs and DELETEs fail."""
     generated = {each.name for each in relation.attributes if each.generated}

@@ -1,6 +1,7 @@
 """Watermarks, which are points in the source's history, and waiting until reads have caught up with them."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -23,6 +24,13 @@ _RUN = """
 SELECT concat(extract(epoch FROM pg_postmaster_start_time()), ' ', extract(epoch FROM stats_reset))
 FROM pg_stat_archiver
 """
+END_OF_WAL = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END"
+"""How far a stream can be read."""
+# A snapshot ends at the last transaction that has ended, and on a standby it lists none that are open.
+NEXT_ID = "(SELECT x::text::int8 + age(xid(x)) FROM pg_snapshot_xmax(pg_current_snapshot()) AS x)"
+_REPLAYING = "SELECT pg_last_wal_replay_lsn()::text, pg_last_wal_receive_lsn()::text WHERE pg_is_in_recovery()"
+_LONGEST_RECORD = 0.2
+"""In seconds. A standby that replays nothing for this long is paused, delayed or waiting for WAL."""
 
 
 class Snapshot(NamedTuple):
@@ -44,7 +52,7 @@ def server_run(connection: Connection) -> str:
 
 
 def flushed(connection: Connection) -> int:
-    return lsn(connection.value("SELECT pg_current_wal_flush_lsn()::text"))
+    return lsn(connection.value(f"SELECT ({END_OF_WAL})::text"))
 
 
 def watermark(connection: Connection) -> int:
@@ -53,11 +61,28 @@ def watermark(connection: Connection) -> int:
     An asynchronous commit is visible before it is flushed, and only flushed WAL is streamed. So if any
     WAL is unflushed, this commits a message of a few bytes, which touches no table and forces the flush.
     """
+    if connection.on_standby and (position := _replayed(connection)):
+        return position
     done, inserted = connection.rows("SELECT pg_current_wal_flush_lsn()::text, pg_current_wal_insert_lsn()::text")[0]
     if done == inserted:
         return lsn(done)
     with connection.writing():
         return lsn(connection.value("SELECT pg_logical_emit_message(true, 'trueup', '')::text"))
+
+
+def _replayed(connection: Connection) -> int:
+    """A commit shows just before the standby's position passes it, so this lets the present record finish.
+
+    It is 0 if the standby has been promoted.
+    """
+    first, deadline = None, time.monotonic() + _LONGEST_RECORD
+    while found := connection.rows(_REPLAYING):
+        replayed, received = found[0]
+        first = first or replayed
+        if replayed != first or replayed == received or time.monotonic() > deadline:
+            return lsn(replayed)
+        time.sleep(0.002)
+    return 0
 
 
 def writers(connection: Connection, oids: list[int]) -> set[tuple[str, int | None]]:
@@ -76,6 +101,12 @@ def wait_out_writers(connection: Connection, relation: Relation, stop: threading
 
     pids = ", ".join(str(pid or "prepared") for _, pid in waiting)
     _wait(ended, f"open transactions that wrote to {relation.name} (process {pids})", stop)
+
+
+def wait_out_primary(connection: Connection, stop: threading.Event) -> None:
+    """A standby does not see which tables its primary's open transactions wrote to, so this waits for them all."""
+    next_id = connection.value(f"SELECT {NEXT_ID}")
+    _wait(lambda: snapshot(connection).oldest >= next_id, "the transactions that are open on the primary", stop)
 
 
 def wait_until_visible(connection: Connection, ids: Indexes, stop: threading.Event) -> None:

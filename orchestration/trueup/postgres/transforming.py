@@ -16,6 +16,7 @@ from trueup.postgres.connection import Connection
 from trueup.postgres.database import Database
 from trueup.postgres.evaluator import Evaluator
 from trueup.postgres.reader import TableReader
+from trueup.postgres.reads import UnreadableError
 from trueup.quoting import pg_name
 from trueup.schema.layout import Layout
 from trueup.schema.matching import index_of
@@ -67,7 +68,7 @@ class TransformingReader(TableReader):
                 given, last = given + rows.num_rows, rows[-1:]
                 yield transform.masked(rows)
             return
-        except TransientError:
+        except (TransientError, UnreadableError):
             raise
         except TrueupError:
             if connection:

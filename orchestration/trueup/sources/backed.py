@@ -21,6 +21,7 @@ from trueup.postgres.database import Database
 from trueup.postgres.fingerprint import Change, Fingerprints, in_words
 from trueup.postgres.locks import AdvisoryLocks
 from trueup.postgres.reader import TableReader
+from trueup.postgres.reads import ANY_POSITION, ReadOptions, UnreadableError
 from trueup.postgres.transforming import TransformingReader
 from trueup.quoting import pg_text
 from trueup.schema.drift import breaking_change
@@ -35,6 +36,7 @@ from trueup.store.ledger import Ledger
 from trueup.store.states import TableState
 from trueup.workspace.folder import Workspace
 from trueup.workspace.sections import suggestion
+from trueup.workspace.sources import Postgres
 
 _MOST_PARTITION_DAYS = 3650
 _Request = tuple[Sequence[Layout], list[Relation]]
@@ -68,7 +70,8 @@ class BackedSource(Source):
     def database_of(self, source: str) -> Database:
         def open_() -> closing[Database]:
             limit = self.workspace.source(self.name).max_connections
-            self._databases.append(Database(self.workspace.source_url(source), limit, self.stop))
+            url, reading = self.workspace.source_url(source), _read_options(self.workspace, source)
+            self._databases.append(Database(url, limit, self.stop, reading))
             return closing(self._databases[-1])
 
         return self.opened(f"database {source}", open_)
@@ -101,8 +104,8 @@ class BackedSource(Source):
         if not self.behind:
             return None
         time, floor = layout.in_postgres(layout.time or ""), days_ago(_MOST_PARTITION_DAYS)
-        connection = self.database.connection
-        with suppress(TrueupError), connection.time_limit(seconds=3):
+        spare = self.database.pool.spare(at=ANY_POSITION)  # a replica that lags has the old days too
+        with suppress(TrueupError), spare as connection, connection.time_limit(seconds=3):
             found = connection.value(
                 f"SELECT least(min({time})::date, current_date) FROM {relation.from_clause} WHERE {time} >= '{floor}'"
             )
@@ -252,21 +255,23 @@ class BackedSource(Source):
         reader, transform, equal = self.table_reader(layout), self.transform(layout), f"{value} = {pg_text(text)}"
 
         def count(condition: str, only: str) -> int:
-            with self.database.pool.connection() as connection:
+            def counted(connection: Connection) -> int:
                 pieces = (transform.rows(each, only) for each in reader.read(condition, connection))
                 return sum(each.num_rows - each[column.name].null_count for each in pieces)
+
+            return self.database.pool.at_length(counted)
 
         try:
             return count(equal, "true")
         except TrueupError as error:
-            if isinstance(error, TransientError) or not column.computed:
+            if isinstance(error, TransientError | UnreadableError) or not column.computed:
                 raise
         return count("true", equal)  # some row breaks the column's expression
 
     def in_postgres(self, layout: Layout) -> AbstractContextManager[tuple[Connection, str]]:
         @contextmanager
         def connected(from_clause: str) -> Iterator[tuple[Connection, str]]:
-            with closing(self.database.connect()) as connection:
+            with self.database.pool.apart() as connection:
                 yield connection, from_clause
 
         reader = self.table_reader(layout)
@@ -285,6 +290,13 @@ class BackedSource(Source):
         )
         yield check("Postgres behind it", self.behind and self.database, problem, advisory=True)
         yield from super().doctor(planned, with_ledger=True)
+
+
+def _read_options(workspace: Workspace, source: str) -> ReadOptions:
+    declared = workspace.source(source)
+    if not isinstance(declared, Postgres):
+        return ReadOptions()
+    return ReadOptions(workspace.read_url(source), declared.read_fallback, declared.read_wait.total_seconds())
 
 
 def digest_of(fingerprint: Fingerprint) -> str:

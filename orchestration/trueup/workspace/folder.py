@@ -14,7 +14,7 @@ from trueup.local import engine
 from trueup.workspace.declaration import Declaration
 from trueup.workspace.reader import YamlFile, read_text
 from trueup.workspace.sections import suggestion
-from trueup.workspace.sources import Source
+from trueup.workspace.sources import Postgres, Source
 
 FILE_NAME = "trueup.yaml"
 _CLICKHOUSE_URL_FORM = "write http(s)://user:password@host:port, with special characters percent-encoded"
@@ -67,6 +67,12 @@ class Workspace:
         if not (url := self.declaration.sources[source].url):
             raise self.file.error(("sources", source), "this needs the Postgres behind the source. Add its `url`")
         return self.expand(url, "sources", source, "url")
+
+    def read_url(self, source: str) -> str:
+        """Empty if the source has no replica."""
+        declared = self.declaration.sources[source]
+        url = declared.read_url if isinstance(declared, Postgres) else None
+        return self.expand(url or "", "sources", source, "read_url")
 
     def source(self, name: str) -> Source:
         if name not in self.declaration.sources:

@@ -1,12 +1,13 @@
 """What trueup.yaml may say about each type of source."""
 
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
 from trueup.workspace.joins import Join
 from trueup.workspace.kafka import Format, Registry, Sasl, TlsOrSwitch, Words, check_format
-from trueup.workspace.scalars import Size
+from trueup.workspace.scalars import Duration, Size
 from trueup.workspace.sections import MisplacedError, Section, suggestion
 
 
@@ -22,12 +23,24 @@ class Postgres(SourceSection):
     """Postgres 14 to 18."""
     url: str = Field(repr=False)
     """A libpq URL or connection string. Connect directly: a transaction pooler breaks locks and replication."""
+    read_url: str | None = Field(None, repr=False)
+    """A streaming standby of `url`. Loads, checks, repairs and extracts read it. See [Replicas](replicas.md)."""
+    read_wait: Duration = timedelta(minutes=2)
+    """How long a read waits for a standby that is behind, restarting or cancelling it. By default `2m`."""
+    read_fallback: bool = False
+    """Read the primary while the replica is down, or cannot serve a read within `read_wait`."""
     slot: str | None = None
     """By default unique to the ClickHouse database. One that this ClickHouse database did not make is refused."""
     publication: str | None = None
     """By default the slot's name. If it exists, it is used as it is and never altered or dropped."""
     max_wal: Size | None = None
     """Such as `20GB`. Past this, Trueup drops its slot, says so, and catches up by difference."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.read_fallback and not self.read_url:
+            raise MisplacedError("there is no replica to fall back from. Add `read_url`, or remove it", "read_fallback")
+        return self
 
 
 class Debezium(SourceSection):

@@ -55,7 +55,7 @@ def _secure_slot(server: Server, checkpoints: Checkpoints) -> None:
     slot.drop()
     if unpublished:
         publication.create()
-    start = slot.create()
+    start = slot.create(server.database.stop)
     failpoint("slot_created")
     checkpoints.restart_at(start)
 

@@ -6,15 +6,17 @@ was the highest has ended, and they include that value itself. Rows that are rea
 """
 
 import time
-from contextlib import nullcontext
+from collections.abc import Generator
+from contextlib import closing
 from functools import partial
+
+import pyarrow as pa
 
 from trueup.pipeline.apply import apply_rows
 from trueup.pipeline.changes import Changes
 from trueup.pipeline.history import recorded
 from trueup.pipeline.transform import Transform
 from trueup.postgres import transactions
-from trueup.postgres.connection import Connection
 from trueup.postgres.reader import TableReader
 from trueup.quoting import pg_text
 from trueup.schema.types import TIMES
@@ -25,8 +27,9 @@ _FEW_BYTES = 1 << 20
 """So little is read at once, without waiting for a connection that a load may have."""
 # Any role may read these. pg_locks shows a transaction that has not written yet, and so has no id.
 # The snapshot shows prepared ones, and on a standby those of the primary.
-_OPEN = """
-SELECT pg_snapshot_xmin(s)::text::int8, pg_snapshot_xmax(s)::text::int8, array(
+_OPEN = f"""
+SELECT pg_snapshot_xmin(s)::text::int8,
+    CASE WHEN pg_is_in_recovery() THEN {transactions.NEXT_ID} ELSE pg_snapshot_xmax(s)::text::int8 END, array(
     SELECT l.virtualxid FROM pg_locks l JOIN pg_stat_activity a USING (pid)
     WHERE l.locktype = 'virtualxid' AND l.granted AND a.datname = current_database()
         AND a.usesysid IS NOT NULL AND a.application_name <> current_setting('application_name')
@@ -49,30 +52,33 @@ class Cursor:
 
     def advanced(self, *, digest: bool = True) -> CursorState:
         """The state to keep once the `unsettled` rows have been read, which must happen after this call."""
-        database, attribute = self._reader.database, self._reader.relation.attribute(self._column.name)
-        if (self.state.safe is not None and attribute and attribute.indexed) or self._reader.is_small():
-            return database.briefly(partial(self._advanced, digest))
-        with database.pool.connection() as connection:
-            return self._advanced(digest, connection)
-
-    def _advanced(self, digest: bool, connection: Connection) -> CursorState:
-        name, state = self._value, self.state
-        oldest_running, _, still_open = connection.rows(_OPEN)[0]
+        # Only the primary knows what is open. A replica is read after it has been asked, and so has all that has ended.
+        state, primary = self.state, self._reader.database.connection
+        oldest_running, _, still_open = primary.rows(_OPEN)[0]
         ended = oldest_running >= state.waits_below_xid and not set(still_open) & set(state.waits_for)
-        # A value far in the future must not carry the cursor past rows that are still to come.
-        plausible = f"FILTER (WHERE {name} <= now())" if self._column.kind in TIMES else ""
-        digested = "concat(count(*), ':', sum(hashtextextended(_tu_row::text, 0)))" if digest else "''"
-        highest, seen = connection.rows(
-            f"SELECT (max({name}) {plausible})::text, {digested} "
-            f"FROM ({self._reader.select} WHERE {self.unsettled}) _tu_row"
-        )[0]
+        highest, seen = self._look(digest=digest)
         if not ended:
             return state.but(seen=seen)
         state = state.but(seen=seen, safe=state.candidate or state.safe)
         if highest in (None, state.safe):
             return state
-        _, below, open_now = connection.rows(_OPEN)[0]
+        _, below, open_now = primary.rows(_OPEN)[0]
         return state.but(candidate=highest, waits_below_xid=below, waits_for=open_now)
+
+    def _look(self, *, digest: bool) -> tuple[str | None, str]:
+        """The highest value among the unsettled rows, and their digest."""
+        name, reads = self._value, self._reader.database.pool
+        # A value far in the future must not carry the cursor past rows that are still to come.
+        plausible = f"FILTER (WHERE {name} <= now())" if self._column.kind in TIMES else ""
+        digested = "concat(count(*), ':', sum(hashtextextended(_tu_row::text, 0)))" if digest else "''"
+        query = (
+            f"SELECT (max({name}) {plausible})::text, {digested} "
+            f"FROM ({self._reader.select} WHERE {self.unsettled}) _tu_row"
+        )
+        attribute = self._reader.relation.attribute(self._column.name)
+        is_brief = (self.state.safe is not None and attribute and attribute.indexed) or self._reader.is_small()
+        [(highest, seen)] = (reads.briefly if is_brief else reads.at_length)(lambda connection: connection.rows(query))
+        return highest, seen
 
 
 def first_state(reader: TableReader) -> CursorState:
@@ -88,10 +94,21 @@ def poll(reader: TableReader, transform: Transform, writer: Writer) -> None:
     advanced = cursor.advanced()
     if advanced.seen != cursor.state.seen:
         few = int(advanced.seen.partition(":")[0]) * writer.bytes_a_row < _FEW_BYTES and writer.bytes_a_row > 1
-        with nullcontext() if few else reader.database.pool.connection() as connection:
-            for texts in reader.read(cursor.unsettled, connection):
+        with closing(_rows(reader, cursor.unsettled, few=few)) as pieces:
+            for texts in pieces:
                 with recorded(
                     writer, Changes.of_rows(texts), transform, partial(transactions.now, reader.database.connection)
                 ):
                     apply_rows(writer, texts, transform)
     writer.save(writer.state.checkpoint.but(cursor=advanced, read_at=began))
+
+
+def _rows(reader: TableReader, condition: str, *, few: bool) -> Generator[pa.Table, None, None]:
+    """A row that a resumed read misses was changed meanwhile, so the next poll finds it."""
+    if few:
+        yield from reader.read(condition)
+    elif reader.database.pool.can_be_cancelled:
+        yield from reader.resumable()(condition, reader.read)
+    else:
+        with reader.database.pool.connection() as connection:
+            yield from reader.read(condition, connection)

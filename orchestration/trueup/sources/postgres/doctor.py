@@ -55,7 +55,7 @@ def replication_checks(server: Server, state: SourceState | None) -> Iterator[Ch
         advisory=True,
     )
     if connection.version >= 17 and connection.value(
-        "SELECT count(*) FROM pg_replication_slots WHERE database IS NULL"
+        "SELECT count(*) FROM pg_replication_slots WHERE database IS NULL AND NOT pg_is_in_recovery()"
     ):
         yield check(
             "failover",

@@ -9,9 +9,8 @@ from trueup.pipeline.apply import apply_rows
 from trueup.pipeline.converter import Converter
 from trueup.pipeline.transform import Transform
 from trueup.postgres import transactions
-from trueup.postgres.connection import Connection
 from trueup.postgres.fingerprint import in_words
-from trueup.postgres.reader import TableReader
+from trueup.postgres.reader import Rows, TableReader
 from trueup.progress import bar, log
 from trueup.schema.layout import Layout
 from trueup.schema.relation import Relation
@@ -57,6 +56,8 @@ def _publish(source: BackedSource, server: Server, layout: Layout) -> tuple[Rela
             raise TrueupError(problem)
         server.publication().include(relation)
         relation, found = source.examined(layout)
+    if server.is_standby:
+        transactions.wait_out_primary(server.connection, source.stop)
     transactions.wait_out_writers(server.connection, relation, source.stop)  # their earlier changes are not sent
     since = source.position()
     transactions.wait_out_writers(server.connection, relation, source.stop)  # committed, but maybe not visible yet
@@ -72,16 +73,16 @@ def _load_parts(writer: Writer, reader: TableReader, transform: Transform, plan:
     if started:
         log.info("%s: resuming the load, %d of %d parts are done", writer.layout.name, len(done), len(plan.parts))
 
-    def load_part(connection: Connection | None, part: int) -> None:
+    def load_part(rows: Rows, part: int) -> None:
         with recording:
             started.append(part)
             writer.save(FirstLoad(load=plan.but(started=tuple(started), done=tuple(done))))
         if part in interrupted:
-            for texts in reader.read(plan.parts[part], connection):
+            for texts in rows(plan.parts[part], reader.read):
                 apply_rows(writer, texts, transform)
                 advance(texts.num_rows)
         else:
-            writer.load(converter.convert(reader.read_in_bulk(plan.parts[part], days, connection), advance))
+            writer.load(converter.convert(rows(plan.parts[part], reader.bulk_read(days)), advance))
         writer.rejected.update(dict(converter.rejected))
         failpoint("loaded_part")
         done.append(part)

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
@@ -10,10 +11,22 @@ from dataclasses import dataclass
 from trueup.errors import TransientError, TrueupError
 from trueup.postgres.connection import Connection, lsn
 from trueup.postgres.database import Database
+from trueup.postgres.standby import is_standby
 from trueup.progress import log
 from trueup.quoting import pg_name, pg_text
 from trueup.schema.relation import Relation
 from trueup.sources.postgres.wal import WalReader
+
+_LOG_SNAPSHOT = "SELECT pg_log_standby_snapshot();"
+_STATUS = """
+SELECT confirmed_flush_lsn::text, coalesce(written - restart_lsn, 0)::int8,
+    safe_wal_size, wal_status <> 'lost' AND to_json(s) ->> 'invalidation_reason' IS NULL, active_pid,
+    to_json(s) ->> 'conflicting' = 'true', to_json(s) ->> 'synced' = 'true' AND pg_is_in_recovery()
+FROM pg_replication_slots s, LATERAL (
+    SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
+) AS w (written)
+WHERE slot_name = %s
+"""
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,10 @@ class SlotStatus:
     """How much more WAL Postgres allows before it invalidates the slot, if it has a limit."""
     usable: bool
     reader_pid: int | None
+    conflicted: bool
+    """On a standby, replay has removed what decoding needs."""
+    mirrored: bool
+    """It is a standby's copy of a failover slot."""
 
 
 class Slot:
@@ -33,27 +50,26 @@ class Slot:
         self._connection, self.name = connection, name
 
     def status(self) -> SlotStatus | None:
-        found = self._connection.rows(
-            "SELECT confirmed_flush_lsn::text, coalesce(pg_current_wal_lsn() - restart_lsn, 0)::int8, safe_wal_size, "
-            "wal_status <> 'lost' AND to_json(s) ->> 'invalidation_reason' IS NULL, active_pid "
-            "FROM pg_replication_slots s WHERE slot_name = %s",
-            [self.name],
-        )
-        if not found:
+        if not (found := self._connection.rows(_STATUS, [self.name])):
             return None
-        confirmed, held, room, valid, reader = found[0]
-        return SlotStatus(lsn(confirmed), held, room, bool(valid and confirmed), reader)
+        confirmed, held, room, valid, reader, conflicted, mirrored = found[0]
+        usable = bool(valid and confirmed and not conflicted)
+        return SlotStatus(lsn(confirmed), held, room, usable, reader, bool(conflicted), bool(mirrored))
 
-    def create(self) -> int:
+    def create(self, stop: threading.Event) -> int:
+        on_standby = is_standby(self._connection)
         log.info("Creating slot %s, which waits for open transactions to end", self.name)
-        failover = ", failover => true" if self._connection.version >= 17 else ""
+        if on_standby:
+            log.info("A standby waits for word of them. If its primary is idle, run there: %s", _LOG_SNAPSHOT)
+        failover = ", failover => true" if self._connection.version >= 17 and not on_standby else ""
         created = f"SELECT lsn::text FROM pg_create_logical_replication_slot(%s, 'pgoutput'{failover})"
-        return lsn(self._connection.value(created, [self.name]))
+        with self._connection.cancelled_by(stop):
+            return lsn(self._connection.value(created, [self.name]))
 
     def allow_failover(self, connect: Callable[[], Connection]) -> None:
         """For one that was made before Postgres 17, or by an earlier release. `connect` is for replication."""
         lacks = "SELECT to_json(s) ->> 'failover' = 'false' FROM pg_replication_slots s WHERE slot_name = %s"
-        if self._connection.value(lacks, [self.name]):
+        if self._connection.value(lacks, [self.name]) and not is_standby(self._connection):
             with closing(connect()) as replication:
                 replication.rows(f"ALTER_REPLICATION_SLOT {pg_name(self.name)} (FAILOVER true)")
 
@@ -99,7 +115,7 @@ class SlotCopy:
 
 
 class Publication:
-    """Ours if its comment names this ledger. Anyone else's is used as it is and never altered."""
+    """Ours if its comment names this ledger. Anyone else's is used as it is, and so is any on a standby."""
 
     def __init__(self, database: Database, name: str, ledger_id: str) -> None:
         self._database, self._connection, self.name = database, database.connection, name
@@ -111,7 +127,7 @@ class Publication:
             "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = %s",
             [self.name],
         )
-        return found[0][0] == self._mark if found else None
+        return found[0][0] == self._mark and not is_standby(self._connection) if found else None
 
     def create(self) -> None:
         name = pg_name(self.name)
@@ -145,16 +161,18 @@ class Publication:
 
     def why_not_included(self, relation: Relation) -> str | None:
         """What stops this table, which is not a member, from becoming one."""
-        if self.ownership() is False:
-            return f"publication {self.name} does not send all changes of {relation.name}. {self._mend(relation)}"
-        if not relation.owned:
+        ours, on_standby = self.ownership(), is_standby(self._connection)
+        if ours is False:
+            mend = self._mend(relation, "run on the primary" if on_standby else "run")
+            return f"publication {self.name} does not send all changes of {relation.name}. {mend}"
+        if not relation.owned and not on_standby:
             return (
                 f"only its owner can publish {relation.name}. Grant this role the owner's role, or have the "
                 "owner make a publication and name it under the source's `publication`"
             )
         return None
 
-    def _mend(self, relation: Relation) -> str:
+    def _mend(self, relation: Relation, run: str) -> str:
         """For somebody else's publication. Changing its options or filters would reach its other subscribers."""
         all_tables, fits, listed = self._connection.rows(
             "SELECT puballtables, pubinsert AND pubupdate AND pubdelete AND pubtruncate AND (pubviaroot OR %s), "
@@ -163,11 +181,11 @@ class Publication:
             [relation.kind != "p", relation.oid, self.name],
         )[0]
         if fits and not (all_tables or listed):
-            return f"Have its owner run: ALTER PUBLICATION {pg_name(self.name)} ADD TABLE ONLY {relation.name};"
+            return f"Have its owner {run}: ALTER PUBLICATION {pg_name(self.name)} ADD TABLE ONLY {relation.name};"
         own = f"{self.name[:50]}_trueup"
         return (
             "It has to send all four operations, with no row filter, and partitions under their parent's name. Have "
-            f"the table's owner run: CREATE PUBLICATION {pg_name(own)} FOR TABLE ONLY {relation.name} WITH "
+            f"the table's owner {run}: CREATE PUBLICATION {pg_name(own)} FOR TABLE ONLY {relation.name} WITH "
             f"(publish_via_partition_root = true); add the other declared tables, and set `publication: {own}`"
         )
 
@@ -177,7 +195,7 @@ class Publication:
                 connection.rows(f"ALTER PUBLICATION {pg_name(self.name)} ADD TABLE ONLY {relation.name}")
 
         try:
-            self._database.briefly(add)
+            self._database.primary.briefly(add)
         except TrueupError:
             if relation.oid not in self.members():  # two declared tables may read the same one
                 raise
@@ -185,7 +203,8 @@ class Publication:
     def keep_only(self, oids: Collection[int]) -> None:
         surplus = self._connection.rows(
             "SELECT prrelid::regclass::text FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid "
-            "WHERE pubname = %s AND obj_description(p.oid, 'pg_publication') = %s AND prrelid <> ALL(%s::oid[])",
+            "WHERE pubname = %s AND obj_description(p.oid, 'pg_publication') = %s AND prrelid <> ALL(%s::oid[]) "
+            "AND NOT pg_is_in_recovery()",
             [self.name, self._mark, list(oids)],
         )
         for (table,) in surplus:

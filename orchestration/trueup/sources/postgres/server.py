@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from trueup.postgres.connection import lock_key
 from trueup.postgres.database import Database
+from trueup.postgres.standby import is_standby
 from trueup.progress import log
 from trueup.sources.postgres.replication import Publication, Slot, SlotCopy, SlotStatus
 from trueup.sources.postgres.wal import WalReader
@@ -30,6 +31,10 @@ class Server:
 
     def publication(self, name: str = "") -> Publication:
         return Publication(self.database, name or self._publication or self.slot().name, self._ledger_id)
+
+    @property
+    def is_standby(self) -> bool:
+        return is_standby(self.connection)
 
     @property
     def misses_new_tables(self) -> bool:
@@ -62,6 +67,8 @@ class Server:
         """Why the slot cannot carry on from where the ledger is."""
         if not status:
             return "the slot is gone"
+        if status.conflicted:
+            return "the standby invalidated the slot, as its primary removed rows of the catalog that it needed"
         if not status.usable:
             return "Postgres invalidated the slot"
         if status.confirmed > state.acknowledged:
@@ -74,7 +81,12 @@ class Server:
 
     def foreign_slot(self, state: SourceState) -> str | None:
         slot = self.slot()
-        if state.slot == slot.name or not slot.status():
+        if (status := slot.status()) and status.mirrored:
+            return (
+                f"Slot {slot.name} on this standby is the failover copy of a slot on its primary, and cannot be read. "
+                "Point `url` at the primary, and run `trueup detach` before you move it here."
+            )
+        if state.slot == slot.name or not status:
             return None
         return (
             f"Slot {slot.name} exists, and this ClickHouse database did not make it: it may be another "

@@ -1,8 +1,10 @@
 """A Postgres that Trueup reads itself: by logical replication, by a cursor, or by snapshots."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -14,11 +16,12 @@ from trueup.pipeline.snapshot import load_snapshot
 from trueup.postgres import catalog, safety, transactions
 from trueup.postgres.locks import AdvisoryLocks
 from trueup.postgres.preflight import version_check
+from trueup.postgres.standby import Lag, lag_of, replay_of
 from trueup.progress import log
 from trueup.schema.layout import Layout
 from trueup.schema.relation import Relation
 from trueup.sources.backed import BackedSource, digest_of
-from trueup.sources.postgres import attachment, cursor, doctor, peeking
+from trueup.sources.postgres import attachment, cursor, doctor, peeking, standbys
 from trueup.sources.postgres.load import publish_and_load
 from trueup.sources.postgres.server import Server
 from trueup.sources.postgres.stream import SlotStream
@@ -27,7 +30,7 @@ from trueup.sources.streams import Stream
 from trueup.store.checkpoints import Checkpoints
 from trueup.store.flows import Fingerprint, Flow
 from trueup.store.ledger import Ledger
-from trueup.store.states import Position, SourceState, TableState, source_state, table_state
+from trueup.store.states import Checkpoint, Position, SourceState, TableState, source_state, table_state
 from trueup.store.writer import Writer
 from trueup.workspace.declaration import Capture
 from trueup.workspace.folder import Workspace
@@ -42,6 +45,7 @@ class PostgresSource(BackedSource):
         super().__init__(workspace, name, ledger, stop)
         self._streamed: dict[int, Relation] = {}
         """The tables that `plan` has resolved so far."""
+        self._standing: tuple[standbys.Standing, float] | None = None
 
     @property
     def server(self) -> Server:
@@ -82,12 +86,16 @@ class PostgresSource(BackedSource):
         if parts & streamed.keys() or any(each.parent in streamed for each in streamed.values()):
             problem = "a table and one of its partitions cannot both be streamed. Remove one"
             raise self.workspace.file.error(("tables", layout.table, "from"), problem)
+        if self.database.replica and (why := safety.why_not_on_replica(relation)):
+            raise self.workspace.file.error(("tables", layout.table, "from"), why)
         return super().planned(layout, relation)
 
     def problem(self, layout: Layout, relation: Relation | None) -> str | None:
         version = self.database.connection.version
         if relation and layout.streamed and (why := safety.why_not_streamable(relation, layout.key, version)):
             return f"it cannot be streamed, because {why}. Mend that, or set `capture: snapshot`"
+        if relation and self.database.replica and (why := safety.why_not_on_replica(relation)):
+            return why
         return super().problem(layout, relation)
 
     def published(self, layouts: Sequence[Layout]) -> tuple[str, dict[int, str]]:
@@ -109,6 +117,30 @@ class PostgresSource(BackedSource):
             return ""
         counters = catalog.write_counters(self.database.connection, found.relation)
         return counters and f"{counters} {digest_of(found.fingerprint)}"
+
+    def refresh(self, layout: Layout | None = None) -> None:
+        """A standby at `url` first replays what it has heard of. One that is fed from an archive can still be read."""
+        if why := standbys.why_stale(self._own_lag(self.database.reading.patience)):
+            if not layout and self._streams:
+                raise TrueupError(why)
+            log.warning("%s: %s", self.name, why)
+
+    @property
+    def _streams(self) -> bool:
+        tables = self.workspace.declaration.tables.values()
+        return any(self.name in each.sources and each.captured_by == "cdc" for each in tables)
+
+    def _own_lag(self, patience: float = standbys.GLANCE) -> Lag:
+        """Of the server at `url`, which is none unless it is a standby."""
+        return lag_of(self.database.connection, self.stop, patience)
+
+    def _replica_standing(self) -> standbys.Standing:
+        """One look serves a report on many tables."""
+        if not self.database.replica:
+            return standbys.Standing(caught_up=True)
+        if not self._standing or time.monotonic() - self._standing[1] > standbys.GLANCE:
+            self._standing = standbys.replica_standing(self.database.replica), time.monotonic()
+        return self._standing[0]
 
     def has_news(self, layout: Layout) -> bool:
         state = table_state(self.ledger, layout.name).checkpoint.cursor
@@ -148,6 +180,11 @@ class PostgresSource(BackedSource):
 
         return is_applied
 
+    @property
+    def why_unprovable(self) -> str | None:
+        why = standbys.why_stale(self._own_lag(self.database.reading.patience))
+        return why and f"as {why}"
+
     @contextmanager
     def in_flight(self, layout: Layout) -> Iterator[InFlight]:
         with self.server.slot_copy(self._state()) as copy:
@@ -161,7 +198,7 @@ class PostgresSource(BackedSource):
     def unnoticed(
         self, layouts: Sequence[Layout], flows: Mapping[str, Flow], states: Mapping[str, TableState]
     ) -> dict[str, Condition]:
-        found = {}
+        found = self._out_of_sight(layouts)
         if streamed := [each.name for each in layouts if each.streamed]:
             state, gap = self._state(), peeking.gap(self.server, self._state)
             restarted = state.server_run not in ("", transactions.server_run(self.database.connection))
@@ -170,18 +207,51 @@ class PostgresSource(BackedSource):
                     found[name] = Condition("recovering", f"{gap or 'Postgres has restarted'}. {NEXT_SYNC}")
         return found | self.conditions_in_catalog(layouts, flows)
 
+    def _out_of_sight(self, layouts: Sequence[Layout]) -> dict[str, Condition]:
+        """The tables whose changes would have to come through a standby that is not getting them."""
+        if (replay := replay_of(self.database.connection)) and replay.obstacle:
+            return {each.name: Condition("unknown", standbys.why_stale(Lag(None, replay.obstacle))) for each in layouts}
+        read = [each for each in layouts if each.is_query or not each.streamed]
+        if read and not self.database.reading.fallback and (problem := self._replica_standing().problem):
+            return {each.name: Condition("unknown", problem) for each in read}
+        return {}
+
     def lags(self, layouts: Sequence[Layout], flows: Mapping[str, Flow]) -> Mapping[str, float | None]:
-        return peeking.lags(self.server, self._state(), {each.name: flows[each.name] for each in layouts})
+        if (own := self._own_lag().seconds) is None:
+            return {}
+        found = peeking.lags(self.server, self._state(), {each.name: flows[each.name] for each in layouts})
+        return {name: None if lag is None else max(lag, own) for name, lag in found.items()}
+
+    def unstreamed_lag(self, layout: Layout, checkpoint: Checkpoint) -> float:
+        """Asking a cursor for news would wait for a replica that is behind."""
+        if layout.cursor and not self._replica_standing().caught_up:
+            return time.time() - checkpoint.read_at
+        if (own := self._own_lag()).seconds is None:
+            raise TrueupError(standbys.why_stale(own))
+        return max(super().unstreamed_lag(layout, checkpoint), own.seconds)
 
     def health(self) -> Health:
-        return doctor.slot_health(self.server, self._state)
+        slot = doctor.slot_health(self.server, self._state)
+        if self.database.replica:
+            standing = self._replica_standing()
+            problem, more = standing.problem, {"replica_lag_s": standing.seconds, "replica_lag_bytes": standing.bytes}
+        elif self.server.is_standby:
+            lag = self._own_lag()
+            problem, more = lag.obstacle and standbys.why_stale(lag), {"standby_lag_s": lag.seconds}
+        else:
+            return slot
+        if not problem:
+            return replace(slot, details={**slot.details, **more})
+        problem = f"{slot.problem}. {problem}" if slot.problem and slot.started else problem
+        return Health(problem, slot.summary, {**slot.details, **more, "problem": problem})
 
     def doctor(self, planned: Mapping[str, Layout], *, with_ledger: bool) -> Iterator[Check]:
         server = self._server(self.ledger.id if with_ledger else "")
         tables = {name: each for name, each in self.workspace.declaration.tables.items() if self.name in each.sources}
         yield Check("connection", None)
         yield version_check(server.connection)
-        if any(table.captured_by == "cdc" for table in tables.values()):
+        yield from standbys.standby_checks(self.database, streams=self._streams)
+        if self._streams:
             state = (self._state() if self.ledger.id else SourceState()) if with_ledger else None
             yield from doctor.replication_checks(server, state)
         for name, declared in ((name, each) for name, each in tables.items() if name in planned or each.relation):

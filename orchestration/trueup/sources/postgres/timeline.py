@@ -8,7 +8,7 @@ So the WAL itself is asked: it has to hold the last transaction that was applied
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from trueup.postgres import transactions
+from trueup.postgres import standby, transactions
 from trueup.postgres.connection import Connection
 from trueup.sources.postgres.wal import WalReader
 from trueup.store.states import SourceState
@@ -22,6 +22,7 @@ def has_diverged(
     """`confirmed` is the slot's position, and `read` opens its stream at a position, consuming nothing."""
     lsn, time = state.last_commit
     end = max(state.position, lsn + 1 if time else 0)
+    standby.replay_again(connection, end)
     if transactions.flushed(connection) < end:
         return True
     if confirmed >= end or not state.server_run:

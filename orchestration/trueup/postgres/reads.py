@@ -1,0 +1,136 @@
+"""Lends the connections on which tables are read, and tries again when a standby cancels a read."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from trueup.errors import StoppedError, TrueupError
+from trueup.postgres.connection import BusyError, CancelledReadError, Connection
+from trueup.postgres.pool import Pool
+from trueup.progress import log
+
+AGAINST_CONFLICTS = "On the standby, set hot_standby_feedback = on, or raise max_standby_streaming_delay."
+ANY_POSITION = 1
+"""Every replica has passed it."""
+_LEAST_ATTEMPTS = 4
+_SECONDS_BETWEEN_LINES = 10
+T = TypeVar("T")
+
+
+class UnreadableError(TrueupError):
+    """A standby cannot serve a read. That stops the table that needed it, and is no fault of any row."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    url: str = field(default="", repr=False)
+    """Of the replica, if there is one."""
+    fallback: bool = False
+    patience: float = 120
+    """For how many seconds a read waits for a standby that is behind, away, or cancelling it."""
+
+
+def never() -> bool:
+    return False
+
+
+class Reads:
+    """Of the server at the source's `url`. `shared` is the connection that all threads have to it."""
+
+    def __init__(
+        self, connect: Callable[[], Connection], shared: Connection, size: int, stop: threading.Event, patience: float
+    ) -> None:
+        self.shared, self.size, self.stop, self.patience = shared, size, stop, patience
+        self._connect, self._pool = connect, Pool(connect, size, stop)
+        self._told_at = -float("inf")
+
+    @property
+    def can_be_cancelled(self) -> bool:
+        return self.shared.on_standby
+
+    def position(self) -> int:
+        """Several reads that are given this as `at` show all that is committed now, and wait only once."""
+        return 0
+
+    def borrow(self, give_up: Callable[[], bool] = never, at: int = 0) -> AbstractContextManager[Connection | None]:
+        """Wait for a connection. Gives None if none is free and `give_up` says so."""
+        return self._pool.borrow(give_up)
+
+    @contextmanager
+    def connection(self, at: int = 0) -> Iterator[Connection]:
+        with self.borrow(at=at) as connection:
+            assert connection
+            yield connection
+
+    def spare(self, at: int = 0) -> AbstractContextManager[Connection]:
+        """One that no long read can have."""
+        return nullcontext(self.shared)
+
+    def apart(self) -> AbstractContextManager[Connection]:
+        """One that is closed afterwards, so its settings may be changed."""
+        return closing(self._connect())
+
+    def room_for_one(self, give_up: Callable[[], bool]) -> AbstractContextManager[None]:
+        """Counts a connection that the caller opens to the source's `url` against its limit."""
+        return self._pool.room_for_one(give_up)
+
+    def briefly(self, work: Callable[[Connection], T]) -> T:
+        """Run a short query on a table. It waits for the pool, and so for long loads, only if the table is locked."""
+        return self.retried(partial(self.briefly_once, work))
+
+    def briefly_once(self, work: Callable[[Connection], T]) -> T:
+        at = self.position()
+        with (
+            suppress(BusyError),
+            self.borrow(lambda: True, at) as free,
+            nullcontext(free) if free else self.spare(at) as connection,
+            connection.impatient(),
+        ):
+            return work(connection)
+        with self.connection(at) as connection:
+            return work(connection)
+
+    def at_length(self, work: Callable[[Connection], T]) -> T:
+        """Run a query that may take long. `work` may be called again."""
+
+        def attempt() -> T:
+            with self.connection() as connection:
+                return work(connection)
+
+        return self.retried(attempt)
+
+    def retried(self, attempt: Callable[[], T]) -> T:
+        deadline = time.monotonic() + self.patience
+        for count in itertools.count(1):
+            try:
+                return attempt()
+            except CancelledReadError as error:
+                self.shared.rows("SELECT")  # if that is lost, so are the locks, and no attempt can mend it
+                if count >= _LEAST_ATTEMPTS and time.monotonic() > deadline:
+                    self._give_up(f"A read was cancelled {count} times in a row. {error} {AGAINST_CONFLICTS}")
+                    break
+                self._tell(f"Resuming a read that was cancelled. {error}")
+            if self.stop.wait(min(0.01 * 2 ** min(count, 10), 1)):
+                raise StoppedError("Stopped while resuming a read.")
+        return attempt()
+
+    def _give_up(self, problem: str) -> None:
+        """This returns only if later reads go elsewhere."""
+        raise UnreadableError(problem)
+
+    def _tell(self, progress: str) -> None:
+        """Many threads may be waiting for the same thing."""
+        if time.monotonic() - self._told_at > _SECONDS_BETWEEN_LINES:
+            self._told_at = time.monotonic()
+            log.info("%s", progress)
+
+    def cancel(self) -> None:
+        self._pool.cancel()
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,98 @@
+"""Reads from a standby in steps, which get shorter when it cancels one. No step is read twice once it has ended."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import pyarrow as pa
+
+from trueup.postgres.connection import CancelledReadError, Connection
+from trueup.postgres.reads import Reads
+from trueup.postgres.spool import spooled
+from trueup.schema.relation import Relation
+
+STEP_BLOCKS = 4096
+"""So many usually fit in memory."""
+_SIZES = """
+SELECT coalesce(max(blocks), 0), coalesce(sum(blocks), 0)::int8 FROM (
+    SELECT pg_relation_size(oid) / current_setting('block_size')::int FROM unnest(%s::oid[]) oid
+) s (blocks)
+"""
+_BOUNDS = re.compile(r" AND ctid >= '\((\d+),0\)'(?: AND ctid < '\((\d+),0\)')?$")
+T = TypeVar("T")
+Read = Callable[[str, Connection | None], Iterator[pa.Table]]
+"""Gives the rows that meet a condition."""
+
+
+def has_blocks(relation: Relation) -> bool:
+    return relation.kind in ("r", "p", "m") and all(leaf.file for leaf in relation.leaves)
+
+
+def blocks_of(connection: Connection, relation: Relation) -> tuple[int, int]:
+    """Of its largest partition, and of all."""
+    [(largest, total)] = connection.rows(_SIZES, [[leaf.oid for leaf in relation.leaves]])
+    return largest, total
+
+
+def in_blocks(condition: str, start: int, end: int | None) -> str:
+    return f"{condition} AND ctid >= '({start},0)'" + ("" if end is None else f" AND ctid < '({end},0)'")
+
+
+def in_steps(reads: Reads, start: int, end: int, longest: int, read: Callable[[int, int], T]) -> Iterator[T]:
+    """Call `read` for ranges that together cover `start` to `end` once."""
+    step = longest
+
+    def attempt() -> tuple[T, int]:
+        nonlocal step
+        reached = min(start + step, end)
+        try:
+            return read(start, reached), reached
+        except CancelledReadError:
+            step = max((reached - start) // 4, 1)
+            raise
+
+    while start < end:
+        found, start = reads.retried(attempt)
+        step = min(step + step // 4 + 1, longest)
+        yield found
+
+
+@dataclass
+class Resumable:
+    """Each step has a snapshot of its own. A row that is changed meanwhile may be missed, or come twice."""
+
+    reads: Reads
+    relation: Relation
+    at: int
+    """Every step shows all that was committed before this position."""
+
+    def rows(self, condition: str, read: Read) -> Iterator[pa.Table]:
+        if not has_blocks(self.relation):
+            yield from self.reads.retried(lambda: self._step(condition, read))
+            return
+        largest, total = self.reads.retried(self._blocks)
+        bounds = _BOUNDS.search(condition)
+        first = int(bounds[1]) if bounds else 0
+        last = int(bounds[2]) if bounds and bounds[2] else max(largest, first + 1)
+        # Without bounds, an index may serve the condition, and then one step is far cheaper than many.
+        longest = max(STEP_BLOCKS * largest // max(total, 1), 1) if bounds else last
+
+        def read_blocks(start: int, end: int) -> Iterator[pa.Table]:
+            whole = (start, end) == (first, last)
+            return self._step(condition if whole else in_blocks(condition, start, None if end == last else end), read)
+
+        for pieces in in_steps(self.reads, first, last, longest, read_blocks):
+            yield from pieces
+
+    def _blocks(self) -> tuple[int, int]:
+        with self.reads.connection(self.at) as connection:
+            return blocks_of(connection, self.relation)
+
+    def _step(self, condition: str, read: Read) -> Iterator[pa.Table]:
+        try:
+            with self.reads.connection(self.at) as connection:
+                return spooled(lambda hold: hold(read(condition, connection)))
+        except CancelledReadError:
+            self.at = self.reads.position()  # a standby gives a query time only once it has caught up
+            raise
