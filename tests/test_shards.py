@@ -318,6 +318,7 @@ def test_a_lost_feed_a_backup_and_followers_in_processes_of_their_own(make_proje
     estate.start(declared())
     backup = estate.run("backup", tmp_path / "backup").out.strip()
     followers = [estate.project.spawn("sync", "--follow", "--source", name) for name in estate.shards]
+    wait_for(lambda: all("Following" in each.log.read_text() for each in followers), "the followers")
     estate.ch("DROP VIEW _tu_rollup_daily_feed")
     estate.pg("DELETE FROM usage WHERE id > 50")
     wait_for(lambda: estate.ch("SELECT max(id) FROM usage") == [(50,)], "both followers")

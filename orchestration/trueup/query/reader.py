@@ -143,12 +143,12 @@ class Reader:
                 )
                 question = question_of(scope, metrics, every, by, top)
                 return self._warned(
-                    known, answer_as_of(known.clickhouse, question, as_of, known.states[name]), question
+                    known, name, answer_as_of(known.clickhouse, question, as_of, known.states[name]), question
                 )
             scope = self._scope(known, name, where, since, until, zone)
             question = question_of(scope, metrics, every, by, top, approximate=approximate, rollup=rollup)
             result = _compared(known, question, compare) if compare else answer(known, question)
-            return self._warned(known, result, question)
+            return self._warned(known, name, result, question)
 
         return self._catalog.asking(read)
 
@@ -175,7 +175,7 @@ class Reader:
                 raise TrueupError(f"{table} keeps rows from {first_day} (UTC) on. Set since to that day or later.")
             rows, following = listing.page(statement, scope, first_day, _checked_limit(limit), after)
             result = Result(rows, "raw table, FINAL on the newest rows", statement.sql, following, statement.cost)
-            return self._warned(known, result, scope)
+            return self._warned(known, table, result, scope)
 
         return self._catalog.asking(read)
 
@@ -193,7 +193,7 @@ class Reader:
                 state.first_open_day(layout, today),
                 _checked_limit(limit),
             )
-            return self._warned(known, Result(rows, route, statement.sql, None, statement.cost), scope)
+            return self._warned(known, table, Result(rows, route, statement.sql, None, statement.cost), scope)
 
         return self._catalog.asking(read)
 
@@ -237,10 +237,10 @@ class Reader:
             raise NotCoveredError("The token does not cover this table, or one that the request links to.")
         return loaded_layout(known, table)
 
-    def _warned(self, known: Known, result: Result, asked: Question | Scope) -> Result:
+    def _warned(self, known: Known, table: str, result: Result, asked: Question | Scope) -> Result:
         """A warning quotes a value, so the server gives it to the caller and keeps it out of its own log."""
-        scope, links = (asked.scope, asked.links.values()) if isinstance(asked, Question) else (asked, ())
-        tables = dict.fromkeys([scope.layout.name, *(link.table.name for link in links)])
+        links = asked.links.values() if isinstance(asked, Question) else ()
+        tables = dict.fromkeys([table, *(link.table.name for link in links)])
         lacking = (
             f"{name} is still loading from {', '.join(sources)}, so this may lack rows."
             for name in tables
