@@ -49,7 +49,7 @@ class Expressions:
         offered = [each.name for each in self._relation.attributes if each.readable or each.name.lower() in sql.lower()]
         database, rows_of = self._source.evaluated_in(self._relation.name)
         names = [name for name in offered if not is_reserved(name)]
-        return database.briefly(lambda connection: examined(connection, casts_of(connection, rows_of, names), sql))
+        return database.primary.briefly(lambda on: examined(on, casts_of(on, rows_of, names), sql))
 
     @contextmanager
     def _blaming(self, *path: str) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """What a difference needs of a source that can be read whole."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -16,3 +16,11 @@ class Reader(Protocol):
 
     def scan(self, days: Days, consume: Consumer) -> None:
         """Give `consume` every row of these days as of one moment, ready for `convert`. Threads may share them out."""
+
+
+@runtime_checkable
+class Restartable(Protocol):
+    """A reader whose scans can be cancelled, and that does better where its rows can be discarded."""
+
+    def scan_to_compare(self, days: Days, begin: Callable[[], Consumer]) -> None:
+        """Each call of `begin` discards the rows so far."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from trueup.days import EVERY_DAY, NO_DAYS, Days, utc_today
 from trueup.pipeline.converter import Converter
-from trueup.pipeline.reader import Reader
+from trueup.pipeline.reader import Consumer, Reader, Restartable
 from trueup.progress import bar
 from trueup.schema.layout import Layout
 from trueup.store.comparison import Comparison
@@ -38,12 +38,21 @@ class Compared:
 
 @contextmanager
 def compared(reader: Reader, raw: RawTable, days: Days, *, keep_pruned: bool = True) -> Iterator[Compared]:
-    """Reads the source's rows for `days` once, in one snapshot. It takes no lock and changes nothing."""
-    layout, converter = raw.layout, Converter(raw)
+    """Reads the source's rows for `days`. It takes no lock and changes nothing."""
+    layout, attempts = raw.layout, list[tuple[Comparison, Converter]]()
     with ExitStack() as cleanup:
-        comparison = Comparison(raw, days, cleanup)
         with bar(f"Comparing {layout.name}", reader.expected_rows(days)) as advance:
-            reader.scan(days, lambda pieces: comparison.add(converter.convert(pieces, advance)))
+
+            def begin() -> Consumer:
+                cleanup.close()
+                attempts[:] = [(comparison := Comparison(raw, days, cleanup), converter := Converter(raw))]
+                return lambda pieces: comparison.add(converter.convert(pieces, advance))
+
+            if isinstance(reader, Restartable):
+                reader.scan_to_compare(days, begin)
+            else:
+                reader.scan(days, begin())
+        [(comparison, converter)] = attempts
         # The source prunes by its own clock, so this is the date of the scan and not of the operation.
         first_whole = layout.first_unpruned_day(utc_today())
         suspects = comparison.find_suspects(days.before(first_whole) if keep_pruned else NO_DAYS)
