@@ -15,32 +15,31 @@ def _settings_of(server):
 
 
 class Standby:
-    """A context manager, which starts it and at the end removes it. `server` is its own `LocalPostgres`.
+    """It runs once it is made, until `discard` or the end of its `with`. `server` is its own `LocalPostgres`.
 
-    `delay` is its recovery_min_apply_delay, such as "200ms". `primary` may itself be a standby's `server`.
+    `delay` is its recovery_min_apply_delay, such as "200ms". `primary` may itself be a standby's `server`. The primary
+    keeps 1 GB of WAL from then on, so do not give it one that tests of a slot's limits share.
     """
 
     def __init__(self, primary, state, *, delay=None, settings=None):
         self.primary, self.server = primary, LocalPostgres(state)
         self.settings = {"fsync": "off"} | _settings_of(primary) | (settings or {})
-        # These go in a file, so that `set` can override them.
-        self._defaults = {
-            "recovery_min_apply_delay": delay or "0",
-            "wal_retrieve_retry_interval": "100ms",
-            "wal_receiver_status_interval": "1s",
-        }
-
-    def __enter__(self):
-        with connect(self.primary.url()) as admin:  # with no slot, the primary keeps the WAL for it this way
+        with connect(primary.url()) as admin:
             admin.execute("ALTER SYSTEM SET wal_keep_size = '1GB'")
             admin.execute("SELECT pg_reload_conf()")
-        self.server.copy_from(self.primary)
-        with (self.server.data / "postgresql.conf").open("a") as file:
-            file.writelines(f"{name} = '{value}'\n" for name, value in self._defaults.items())
+        self.server.copy_from(primary)
+        with (self.server.data / "postgresql.conf").open("a") as file:  # here, `set` can override them
+            file.write(f"recovery_min_apply_delay = '{delay or 0}'\n")
+            file.write("wal_retrieve_retry_interval = '100ms'\nwal_receiver_status_interval = '1s'\n")
         self.start()
+
+    def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        self.discard()
+
+    def discard(self):
         self.stop()
         shutil.rmtree(self.server.data.parent, ignore_errors=True)
 
