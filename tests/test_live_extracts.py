@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
@@ -187,7 +188,7 @@ def test_the_documented_example_compiles_with_dbt_and_stays_live(project):
 def test_every_shape_of_model_equals_postgres_after_random_changes_and_kills(shop, seed):
     rng = random.Random(seed)
     shop.pg("ALTER TABLE lines REPLICA IDENTITY FULL")
-    start(shop, **SHAPES, invoices={})
+    assert "follow" not in start(shop, **SHAPES, invoices={})
     for failpoint in (None, rng.choice(["after_insert", "extract_slice", "before_insert", "batch_applied"]), None):
         for _ in range(25):
             write_randomly(shop.connection, rng)
@@ -522,7 +523,7 @@ def test_a_restore_of_postgres_is_noticed(own_postgres, make_project, without_db
     project.pg(SCHEMA)
     start(project, billed=BILLED)
     own_postgres.stop()
-    shutil.copytree(own_postgres.data, copy)
+    subprocess.run(["cp", "-a", own_postgres.data, copy], check=True)
     own_postgres.start()
     project.reconnect()
     change(project, "UPDATE invoices SET status = 'undone'")
@@ -594,6 +595,9 @@ def test_dagster_shows_the_followed_tables_above_the_extract(shop):
     from trueup.defs.graph import Graph
 
     declare(shop, billed=BILLED)
+    (shop.root / "dbt_project/models/extracts").mkdir(parents=True)
+    (shop.root / "dbt_project/models/extracts/billed.sql").write_text(JOINED)
+    scaffold(shop.root / "dbt_project", {})
     shop.run("plan")
     extract, *tables = extract_assets(Graph(shop.root))
     assert {key.to_user_string() for key in extract.dependency_keys} == {"app/lines", "app/invoices"}

@@ -11,7 +11,7 @@ sources:
 
 
       The current rows of the extract message_events in app. Today and the 90 days before are kept. Grain: one row
-      for each event_id.'
+      for each message_id and event_id.'
     config:
       meta:
         dagster:
@@ -38,7 +38,7 @@ sources:
       data_type: Nullable(Int32)
     - name: message_id
       description: The message.
-      data_type: Nullable(Int64)
+      data_type: Int64
     - name: author_id
       description: The message's author. NULL for a message from the system.
       data_type: Nullable(Int64)
@@ -51,6 +51,9 @@ sources:
     - name: changed_at
       description: When the message last changed. An edit or a deletion changes its earlier events too.
       data_type: Nullable(DateTime64(6, 'UTC'))
+    - name: edit_id
+      description: The edit. NULL for the other events.
+      data_type: Nullable(Int64)
   - name: chat_usage_daily
     identifier: chat_usage_daily
     description: 'A rollup of chat_events where event_type = ''created''. Grain: one row for each day, environment_id.'
@@ -83,7 +86,7 @@ models:
 
 
     The current rows of the extract message_events in app. Today and the 90 days before are kept. Grain: one row
-    for each event_id.'
+    for each message_id and event_id.'
   columns:
   - name: event_id
     description: The event. There is one row for each.
@@ -99,7 +102,7 @@ models:
     data_type: Nullable(Int32)
   - name: message_id
     description: The message.
-    data_type: Nullable(Int64)
+    data_type: Int64
   - name: author_id
     description: The message's author. NULL for a message from the system.
     data_type: Nullable(Int64)
@@ -112,3 +115,6 @@ models:
   - name: changed_at
     description: When the message last changed. An edit or a deletion changes its earlier events too.
     data_type: Nullable(DateTime64(6, 'UTC'))
+  - name: edit_id
+    description: The edit. NULL for the other events.
+    data_type: Nullable(Int64)

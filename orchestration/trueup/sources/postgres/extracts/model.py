@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from trueup.postgres.connection import Connection
 from trueup.schema.relation import Relation
+from trueup.schema.types import TIMES
 from trueup.sources.postgres.extracts.scopes import among
 
 Node = dict[str, Any]
@@ -39,7 +40,8 @@ WHERE i.indexrelid = to_regclass(format('%%I.%%I', %s::text, %s::text))
 _BY_INDEX_OR_NOT_AT_ALL = "; ".join(
     f"SET LOCAL enable_{each} = off" for each in ("seqscan", "indexscan", "indexonlyscan", "hashjoin", "mergejoin")
 )
-_ANY_ARRAY = "current_setting('trueup.no_such_setting', true)"
+_EXAMPLES = {"uuid": "0" * 32} | dict.fromkeys(TIMES, "2000-01-01")
+_TEXT_TYPES = ("text", "character", "citext")
 _CALL = re.compile(r'(?:"((?:[^"]|"")+)"|([\w$]+))\s*\(')
 _MOVING = re.compile(
     r"\b(?:(?:now|random|gen_random_uuid|(?:clock|statement|transaction)_timestamp)\(\)|"
@@ -117,9 +119,17 @@ def scanned_whole(connection: Connection, relation: Relation, columns: Sequence[
     """The tables that Postgres has to read from end to end, to find the model's rows by these columns."""
     with connection.transaction():
         connection.rows(_BY_INDEX_OR_NOT_AT_ALL)
-        plan = plan_of(connection, relation, among(relation, dict.fromkeys(columns, _ANY_ARRAY), {}))
+        plan = plan_of(connection, relation, among(relation, {name: _some_array(relation, name) for name in columns}, {}))
     scans = (each for each in _nodes(plan) if "Relation Name" in each and each["Node Type"] != "Foreign Scan")
     return sorted({_table(connection, each) for each in scans if not _is_narrowed(connection, each)})
+
+
+def _some_array(relation: Relation, name: str) -> str:
+    """With a literal, Postgres drops the branches of a union in which the column is NULL. An enum's is not known."""
+    column = next(each.column() for each in relation.attributes if each.name == name)
+    if column.kind == "text" and not column.source_type.startswith(_TEXT_TYPES):
+        return "current_setting('trueup.no_such_setting', true)"
+    return f"'{{{_EXAMPLES.get(column.kind, '0')}}}'"
 
 
 def _is_narrowed(connection: Connection, scan: Node) -> bool:
