@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from harness import as_role, blocks, connect, sampled, wait_for
+from replicas import Standby
 from trueup.admin.dbt_files import scaffold
 from trueup.admin.extracts import Extract
 from trueup.sources.postgres.extracts import applying, scopes
@@ -188,7 +189,8 @@ def test_the_documented_example_compiles_with_dbt_and_stays_live(project):
 def test_every_shape_of_model_equals_postgres_after_random_changes_and_kills(shop, seed):
     rng = random.Random(seed)
     shop.pg("ALTER TABLE lines REPLICA IDENTITY FULL")
-    assert "follow" not in start(shop, **SHAPES, invoices={})
+    [warning] = [line for line in start(shop, **SHAPES, invoices={}).splitlines() if "follow" in line]
+    assert warning.startswith("running: (id) reaches no index")  # Postgres cannot push it below the window
     for failpoint in (None, rng.choice(["after_insert", "extract_slice", "before_insert", "batch_applied"]), None):
         for _ in range(25):
             write_randomly(shop.connection, rng)
@@ -535,6 +537,28 @@ def test_a_restore_of_postgres_is_noticed(own_postgres, make_project, without_db
     assert status(project)["state"] == "recovering"
     project.sync()
     assert differences(project) == []
+
+
+@pytest.mark.extended
+def test_rows_come_from_a_delayed_replica_once_it_has_the_change(
+    own_postgres, make_project, without_dbt, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(applying, "FEW_ROWS", 5)
+    own_postgres.start()
+    project, rng = make_project(server=own_postgres), random.Random(1)
+    project.pg(SCHEMA)
+    with Standby(own_postgres, tmp_path / "standby", delay="300ms") as standby:
+        start(project, source={"read_url": standby.url(project.database)}, billed=BILLED, with_lines=WITH_LINES)
+        for _ in range(3):
+            for _ in range(20):
+                write_randomly(project.connection, rng)
+            change(project)
+        with standby.stopped():
+            project.pg("UPDATE lines SET amount = 0")
+            assert "replica" in project.sync(expect=None).err
+            assert status(project)["state"] != "live"
+        project.sync()
+        assert differences(project) == []
 
 
 @pytest.mark.extended

@@ -232,7 +232,7 @@ class SlotStream(Stream):
             if feed.followed and any(each.num_rows for each in keys):
                 changed[feed.followed] = pa.concat_tables(keys)
         if changed:
-            Upkeep(self._source, writer).apply(changed)
+            self._source.database.pool.retried(lambda: Upkeep(self._source, writer).apply(changed))
 
     def _apply(self, subscription: Subscription, batches: list[Batch], writer: Writer) -> None:
         layout, [oid], since, last = writer.layout, subscription.oids, subscription.since, batches[-1]

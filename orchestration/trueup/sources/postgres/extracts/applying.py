@@ -20,6 +20,7 @@ from trueup.schema.matching import group_ids, index_of
 from trueup.schema.values import convert, key_texts
 from trueup.sources.backed import BackedSource
 from trueup.sources.postgres.extracts import scopes
+from trueup.sources.postgres.extracts.reading import ScopeReader, no_rows
 from trueup.sources.postgres.extracts.scopes import Scope
 from trueup.store.keysets import KeySet
 from trueup.store.rejected import key_table
@@ -35,7 +36,7 @@ class Upkeep:
 
     def __init__(self, source: BackedSource, writer: Writer) -> None:
         self._source, self._writer, self._layout = source, writer, writer.layout
-        self._reader, self._transform = source.table_reader(writer.layout), source.transform(writer.layout)
+        self._reader, self._transform = ScopeReader(source.table_reader(writer.layout)), source.transform(writer.layout)
         self._key = list(writer.layout.key)
         self._rows: list[pa.Table] = []
         self._gone: list[bool] = []
@@ -63,7 +64,7 @@ class Upkeep:
         """They are not stored, so no look-up finds them, and any change may have ended them."""
         if aside := self._writer.rejected.current:
             keys = key_table(self._layout, aside)
-            found = self._source.fetch(self._layout, keys)
+            found = self._reader.fetch(keys)
             self._add(keys.filter(index_of(keys, found.select(self._key)) < 0), gone=True)
             self._add(found)
 
@@ -87,7 +88,7 @@ class Upkeep:
                 self._add(texts)
             # Such a row may have moved to another parent, or lost the optional side of a join.
             for keys in missing.slices(self._slice_rows):
-                found = self._source.fetch(self._layout, key_texts(keys, self._layout.key_columns))
+                found = self._reader.fetch(key_texts(keys, self._layout.key_columns))
                 gone = keys.filter(index_of(keys, convert(found, self._layout.key_columns).fit_rows) < 0)
                 self._add(key_texts(gone, self._layout.key_columns), gone=True)
                 self._add(found)
@@ -101,7 +102,7 @@ class Upkeep:
 
     def _read(self, reached: Sequence[Scope]) -> Iterator[pa.Table]:
         most = min(FEW_ROWS, self._slice_rows)
-        for rows in chain.from_iterable(scopes.read(self._reader, scope, most) for scope in reached):
+        for rows in chain.from_iterable(self._reader.all(scope, most) for scope in reached):
             size = self._slice_rows
             yield from (rows[start : start + size] for start in range(0, rows.num_rows, size))
 
@@ -138,7 +139,7 @@ class Upkeep:
         if not self._rows:
             return
         now, sizes = source.now(), [each.num_rows for each in self._rows]
-        rows = pa.concat_tables([scopes.no_rows(self._layout), *self._rows], promote_options="default")
+        rows = pa.concat_tables([no_rows(self._layout), *self._rows], promote_options="default")
         changes = Changes(
             rows, np.repeat(np.where(self._gone, now, PRESENT), sizes), commits=Commits.seen(len(rows), now)
         )

@@ -20,6 +20,7 @@ from trueup.schema.matching import index_of
 from trueup.schema.values import Mask, convert, key_texts
 from trueup.sources.backed import BackedSource
 from trueup.sources.postgres.extracts import scopes
+from trueup.sources.postgres.extracts.reading import ScopeReader
 from trueup.sources.postgres.extracts.scopes import Scope
 from trueup.sources.postgres.replication import SlotCopy
 from trueup.sources.postgres.wal import Batch, WalReader
@@ -85,7 +86,7 @@ class FollowedChanges:
             siblings = next(keys.slices(_MOST_SIBLINGS + 1), suspects[:0]).select(list(self._layout.key))
         asked = pa.concat_tables([siblings, suspects.select(siblings.column_names)])
         stored = self._raw.stored(asked, first, _days_of(suspects))
-        texts = scopes.read_few(self._source.table_reader(self._layout), scope, _MOST_SIBLINGS)
+        texts = ScopeReader(self._source.table_reader(self._layout)).few(scope, _MOST_SIBLINGS)
         if texts is None or siblings.num_rows > _MOST_SIBLINGS:
             return np.zeros(suspects.num_rows, bool)
         unequal, pending = self._compare(suspects, stored, self._wanted(texts, first), parent, since)

@@ -119,7 +119,9 @@ def scanned_whole(connection: Connection, relation: Relation, columns: Sequence[
     """The tables that Postgres has to read from end to end, to find the model's rows by these columns."""
     with connection.transaction():
         connection.rows(_BY_INDEX_OR_NOT_AT_ALL)
-        plan = plan_of(connection, relation, among(relation, {name: _some_array(relation, name) for name in columns}, {}))
+        plan = plan_of(
+            connection, relation, among(relation, {name: _some_array(relation, name) for name in columns}, {})
+        )
     scans = (each for each in _nodes(plan) if "Relation Name" in each and each["Node Type"] != "Foreign Scan")
     return sorted({_table(connection, each) for each in scans if not _is_narrowed(connection, each)})
 

@@ -39,7 +39,7 @@ def with_follows(source: BackedSource, layout: Layout, query: Relation) -> Layou
             raise
         except TrueupError as error:
             raise source.workspace.file.error(("tables", layout.table, "follows", entry), str(error)) from None
-    roles = source.database.briefly(lambda connection: roles_of(connection, query))
+    roles = source.database.primary.briefly(lambda connection: roles_of(connection, query))
     follows = [
         each.model_copy(update={"parent": _parent(each, follows, layout.key, roles.get(each.relation, set()))})
         for each in dict.fromkeys(follows)
@@ -129,8 +129,8 @@ def decides_other_rows(followed: Followed, follows: Sequence[Followed], key: Seq
     An optional table does not if another's key is the extract's: the row is then there with it and without it.
     """
     others = [set(each.columns) for each in follows if each != followed]
-    if set(followed.columns) in others:
-        return False  # it is followed by its parent's key
+    if set(followed.columns) in (*others, *(set(key[:n]) for n in range(1, len(key)))):
+        return False  # it is the parent, or is followed by the parent's key
     return "windowed" in roles or ("optional" in roles and not any(set(key) <= each for each in others))
 
 

@@ -1,4 +1,4 @@
-"""The rows of an extract that carry some values, at the source and in ClickHouse."""
+"""The rows of an extract that carry some values: how Postgres is asked for them, and how the stored ones are found."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,6 @@ from datetime import date
 import pyarrow as pa
 
 from trueup.days import EVERY_DAY
-from trueup.postgres.reader import TableReader
 from trueup.quoting import ch_names, pg_name, pg_text
 from trueup.schema.layout import Layout
 from trueup.schema.relation import Relation
@@ -73,39 +72,6 @@ def among(relation: Relation, each_alone: Mapping[str, str], together: Mapping[s
         arrays = ", ".join(typed(name, array) for name, array in together.items())
         conditions.append(f"({', '.join(map(pg_name, together))}) IN (SELECT * FROM unnest({arrays}))")
     return " AND ".join(conditions)
-
-
-def read_few(reader: TableReader, scope: Scope, most: int) -> pa.Table | None:
-    """The source's rows as of one moment, before the transform, or None if there are more than `most`."""
-    rows = _whole(reader, f"{scope.in_postgres(reader.relation)} LIMIT {most + 1}")
-    return rows if rows.num_rows <= most else None
-
-
-def read(reader: TableReader, scope: Scope, most_at_once: int) -> Iterator[pa.Table]:
-    """The same, however many there are. Only a large scope waits for a connection of its own."""
-    if (rows := read_few(reader, scope, most_at_once)) is not None:
-        yield rows
-        return
-    with reader.database.pool.connection() as connection:
-        yield from reader.read(scope.in_postgres(reader.relation), connection)
-
-
-def fetch(reader: TableReader, keys: pa.Table) -> pa.Table:
-    """The current rows under these keys. A row that is set aside may have a NULL in its key."""
-    layout = reader.layout
-    keys = keys.select(list(layout.key))
-    conditions = [each.in_postgres(reader.relation) for each in Scope.of_texts(layout, layout.key, keys).pieces()]
-    if any(column.null_count for column in keys.columns):
-        conditions.append(" OR ".join(f"{pg_name(name)} IS NULL" for name in layout.key))
-    return pa.concat_tables([no_rows(layout), *(_whole(reader, condition) for condition in conditions)])
-
-
-def _whole(reader: TableReader, condition: str) -> pa.Table:
-    return pa.concat_tables([no_rows(reader.layout), *reader.read(condition)])
-
-
-def no_rows(layout: Layout) -> pa.Table:
-    return pa.schema(dict.fromkeys(layout.source_names, pa.string())).empty_table()
 
 
 def is_sorted_by(layout: Layout, order: Sequence[str], names: Sequence[str]) -> bool:

@@ -16,10 +16,11 @@ from trueup.progress import log
 from trueup.schema.layout import Layout
 from trueup.schema.relation import Relation
 from trueup.sources.backed import BackedSource, Examined
-from trueup.sources.postgres.extracts import advice, followed, model, scopes
+from trueup.sources.postgres.extracts import advice, followed, model
 from trueup.sources.postgres.extracts.applying import Upkeep
 from trueup.sources.postgres.extracts.in_flight import FollowedChanges
 from trueup.sources.postgres.extracts.planning import with_follows
+from trueup.sources.postgres.extracts.reading import ScopeReader
 from trueup.sources.postgres.source import PostgresSource
 from trueup.sources.reports import InFlight, Start
 from trueup.store.flows import Fingerprint, Flow
@@ -52,7 +53,7 @@ class FollowingSource(PostgresSource):
         return layout
 
     def _warnings(self, layout: Layout, query: Relation) -> list[str]:
-        return self.database.briefly(partial(advice.warnings, layout=layout, query=query))
+        return self.database.primary.briefly(partial(advice.warnings, layout=layout, query=query))
 
     def _too_few_connections(self) -> str | None:
         if self.workspace.source(self.name).max_connections >= _FEWEST_CONNECTIONS:
@@ -100,7 +101,7 @@ class FollowingSource(PostgresSource):
         if found.problem:
             return found
         try:
-            definitions = self.database.briefly(partial(model.inputs_of, query=layout.relation)).definitions
+            definitions = self.database.primary.briefly(partial(model.inputs_of, query=layout.relation)).definitions
         except TransientError:
             raise
         except TrueupError as error:  # DDL has broken the model since it was described
@@ -114,18 +115,11 @@ class FollowingSource(PostgresSource):
     # Reading and writing
 
     def fetch(self, layout: Layout, keys: pa.Table) -> pa.Table:
-        if layout.follows:
-            try:
-                return scopes.fetch(self.table_reader(layout), keys)
-            except TransientError:
-                raise
-            except TrueupError:
-                pass  # a stored key may be no value of its type any more, which the plain way allows for
-        return super().fetch(layout, keys)
+        return ScopeReader(self.table_reader(layout)).fetch(keys) if layout.follows else super().fetch(layout, keys)
 
     def mended(self, writer: Writer, keys: pa.Table) -> None:
         if any(each.parent for each in writer.layout.follows):
-            Upkeep(self, writer).true_up_parents(keys)
+            self.database.pool.retried(lambda: Upkeep(self, writer).true_up_parents(keys))
 
     def prepare(self, writer: Writer, flow: Flow, *, empty: bool) -> Start:
         """As for a table: reads see all that came before `since`, and the stream has all that follows."""
@@ -140,6 +134,8 @@ class FollowingSource(PostgresSource):
                 raise TrueupError(problem)
             publication.include(table)
         fingerprint = self.examined(layout)[1].fingerprint
+        if self.server.is_standby:
+            transactions.wait_out_primary(self.database.connection, self.stop)
         for table in tables:  # their earlier changes are not sent
             transactions.wait_out_writers(self.database.connection, table, self.stop)
         since = self.position()
@@ -172,5 +168,5 @@ class FollowingSource(PostgresSource):
                 continue
             unpublished = (each for each in self._followed([layout]).values() if each.oid not in publication.members())
             yield Check(f"table {name}", next(filter(None, map(publication.why_not_included, unpublished)), None))
-            for warning in self._warnings(layout, query) or [None]:
-                yield Check(f"what {name} follows", warning, advisory=True)
+            warnings = self._warnings(layout, query)
+            yield Check(f"what {name} follows", ". Also, ".join(warnings) or None, advisory=True)
