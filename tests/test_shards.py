@@ -82,6 +82,9 @@ def test_a_truncate_a_repair_and_a_lost_slot_touch_only_their_own_source(estate)
     assert verdicts == {"usage/ap": "proved", "usage/eu": "differs", "usage/us": "proved"}
     assert shown(estate, "status", "verdict") == {"usage/ap": "agrees", "usage/eu": "disagrees", "usage/us": "agrees"}
     assert "usage/eu: mended" in estate.run("verify", "usage/eu", "--repair").out
+    estate.ch("INSERT INTO usage_raw SELECT * REPLACE ('mars' AS region) FROM usage_raw LIMIT 1")
+    assert "daily: it has rows of no source" in estate.run("verify", "usage/us", expect=1).out
+    estate.run("verify", "usage/eu", "--repair")
     estate["eu"].pg("UPDATE usage SET account = 2")
     estate["eu"].pg("SELECT pg_drop_replication_slot(%s)", [estate["eu"].slot()])
     assert "usage/eu" in estate.sync().err
@@ -270,8 +273,11 @@ def test_what_a_declaration_of_several_sources_must_say(estate):
     ):
         estate.declare(table)
         assert why in estate.run("plan", expect=2).err
-    estate["eu"].pg("DROP TABLE usage")
+    estate.keys["us"] = {"url": estate["eu"].url}
     estate.declare(declared())
+    assert "eu and us are the same database" in estate.run("plan", expect=2).err
+    assert "eu and us are the same database" in estate.run("doctor", expect=None).out
+    estate["eu"].pg("DROP TABLE usage")
     assert "source eu has no table usage" in estate.run("plan", expect=2).err
 
 

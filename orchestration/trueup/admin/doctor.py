@@ -1,8 +1,10 @@
 """`doctor`: named preflight checks, each failure with its mend. It changes nothing at the source."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
+from trueup.admin.resolve_shards import why_doubled
 from trueup.checks import Check, check
 from trueup.errors import TrueupError
 from trueup.pipeline.masks import mask_secret
@@ -32,6 +34,10 @@ def doctor(connections: Connections) -> Iterator[tuple[str, Check]]:
         own = {each.table: each for each in shards_of(planned.values()) if each.source == name}
         for found in _guarded("connection", partial(connections.source(name).doctor, own, with_ledger=reachable)):
             yield name, found
+    for name, table in connections.workspace.declaration.tables.items():
+        if table.sources[1:]:
+            with suppress(TrueupError):  # a source that is out of reach was reported above
+                yield "workspace", Check(f"sources of {name}", why_doubled(map(connections.source, table.sources)))
 
 
 def _guarded(name: str, checks: Callable[[], Iterator[Check]]) -> Iterator[Check]:

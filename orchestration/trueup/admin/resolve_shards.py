@@ -1,6 +1,6 @@
 """Plans one table from several sources, which may be at different points of a schema change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from trueup.admin.resolve import Resolver
 from trueup.errors import TransientError, TrueupError
@@ -12,6 +12,8 @@ from trueup.schema.relation import Attribute, Relation
 from trueup.sources.protocol import Source
 from trueup.workspace.folder import Workspace
 
+_WHICH_DATABASE = "SELECT pg_postmaster_start_time(), current_database()"
+"""Shards that were split from one backup share their system identifier, so that would not do."""
 _OF_ALL = ("key_enforced", "childless", "time_indexed")
 """These hold for the table only if they hold in every source."""
 
@@ -21,6 +23,8 @@ def resolved_shards(
 ) -> Layout:
     workspace = next(iter(relations)).workspace
     by_name = {source.name: relation for source, relation in relations.items()}
+    if why := why_doubled(relations):
+        raise workspace.file.error(("tables", name, "source"), why)
     if previous:
         _refuse_half_renamed(workspace, previous, by_name)
     common, layouts = _common_attributes(workspace, name, by_name), {}
@@ -45,6 +49,16 @@ def resolved_shards(
             raise workspace.file.error(("tables", name, "source"), problem)
     first = next(iter(layouts.values()))
     return first.model_copy(update={flag: all(getattr(each, flag) for each in layouts.values()) for flag in _OF_ALL})
+
+
+def why_doubled(sources: Iterable[Source]) -> str | None:
+    """Each would agree with its Postgres, and every row would be counted twice."""
+    seen = dict[object, str]()
+    for source in sources:
+        first = seen.setdefault(source.evaluated_in("")[0].connection.rows(_WHICH_DATABASE)[0], source.name)
+        if first != source.name:
+            return f"{first} and {source.name} are the same database, whose rows would count twice. Check their `url`"
+    return None
 
 
 def _planned(source: Source, whole: Layout, relation: Relation) -> Layout:

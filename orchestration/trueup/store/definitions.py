@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from trueup.days import DAY_MICROS
 from trueup.errors import TransientError, TrueupError
-from trueup.quoting import ch_text
+from trueup.quoting import ch_name, ch_text
 from trueup.schema import ddl, steps
-from trueup.schema.expressions import bare_code
+from trueup.schema.expressions import bare_code, words
+from trueup.schema.history import history_table
 from trueup.schema.journals import distributed, journals
 from trueup.schema.layout import Layout
 from trueup.schema.migrations import Migration
@@ -111,7 +112,22 @@ class Definitions:
             *(each for stored in _tables(layout) for each in self._table(layout, stored)),
             *(each for summary in summaries(layout) for each in self._feed(layout, summary)),
             *(each for name, planned in _views(layout).items() for each in self._view(layout, name, *planned)),
+            *(self._strays(layout) if layout.source_column else ()),
         ]
+
+    def _strays(self, layout: Layout) -> Iterator[Altered]:
+        """Each source's check reads only its own rows, so none would meet those of a source that is not the table's."""
+        clickhouse = self._clickhouse
+        stray = f"{ch_name(layout.source_column or '')} NOT IN ({', '.join(map(ch_text, layout.sources))})"
+        tables = {layout.raw: layout.name} | {each.table: each.name for each in summaries(layout)}
+        tables |= {history_table(layout): f"{layout.name}_history"} if layout.history else {}
+        for table, subject in tables.items():
+            found = f"SELECT 1 FROM {clickhouse.table(table)} WHERE {stray} LIMIT 1"
+            live = self._live.get((clickhouse.local_database, table))
+            # A migration may have just taken the column away, and a table that is gone is a finding of its own.
+            if live and (layout.source_column or "") in words(live.statement) and clickhouse.rows(found):
+                mend = f"ALTER TABLE {clickhouse.stored(table)} DELETE WHERE {stray}"
+                yield Altered(subject, f"it has rows of no source of {layout.name}", (mend,))
 
     def _table(self, layout: Layout, stored: _Stored) -> Iterator[Altered]:
         subject, table, front = stored.subject, stored.table, stored.front

@@ -80,25 +80,30 @@ def _catch_up_if_free(connections: Connections, name: str) -> bool:
 
 def catch_up_all(connections: Connections, names: Sequence[str]) -> dict[str, str]:
     """Serve these sources, and return the error of each that failed. If ClickHouse is out of reach, this raises."""
-    adopt_backup(connections)
 
-    def serve(name: str) -> str | None:
-        with Connections(connections.workspace, connections.ledger, connections.stop) as own:
-            own.written = connections.written
-            try:
-                own.source(name).locks.confirm()  # a source that is down at first is not waited for
-                _catch_up_patiently(own, name)
-            except TrueupError as error:
-                own.ledger.clickhouse.value("SELECT 1")
-                return str(error)
+    def serve(own: Connections, name: str) -> str | None:
+        try:
+            own.source(name).locks.confirm()  # a source that is down at first is not waited for
+            _catch_up_patiently(own, name)
+        except TrueupError as error:
+            own.disconnect()
+            own.ledger.clickhouse.value("SELECT 1")
+            return str(error)
         return None
 
+    def serve_apart(name: str) -> str | None:
+        with Connections(connections.workspace, connections.ledger, connections.stop) as own:
+            own.written = connections.written
+            return serve(own, name)
+
     if len(names) == 1:
-        errors = [serve(names[0])]
+        errors = [serve(connections, names[0])]
     else:
+        adopt_backup(connections)
+        connections.disconnect()
         with ThreadPoolExecutor(SOURCES_AT_ONCE) as threads:
             try:
-                errors = list(threads.map(serve, names))
+                errors = list(threads.map(serve_apart, names))
             except KeyboardInterrupt:
                 connections.stop.set()
                 raise

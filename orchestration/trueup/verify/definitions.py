@@ -30,11 +30,11 @@ def altered_objects(tables: Sequence[Table]) -> dict[str, list[Altered]]:
     if not tables:
         return {}
     ledger, found = tables[0].ledger, {}
-    definitions = Definitions(
-        ledger.clickhouse, list({table.layout.table: table.layout.whole for table in tables}.values())
-    )
+    wholes = {table.layout.table: table.layout.whole for table in tables}
+    definitions = Definitions(ledger.clickhouse, list(wholes.values()))
+    at_first = {name: definitions.altered(layout) for name, layout in wholes.items()}
     for table in tables:
-        layout, altered = table.layout.whole, definitions.altered(table.layout.whole)
+        layout, altered = table.layout.whole, at_first[table.layout.table]
         if altered and not (table.state().migrating or unswapped(table)):
             again = Definitions(ledger.clickhouse, [layout]).altered(layout)  # a migration may have just ended
             if ledger.layout(layout.name) == layout:
