@@ -450,7 +450,7 @@ def test_stored_rows_are_found_without_a_scan(shop):
             "DELETE FROM invoices WHERE id = 5000; DELETE FROM products WHERE code = 7000",
             "DELETE FROM lines WHERE id = 900",
         )
-    assert len(reads) == 3 and 0 < max(reads) < 50_000
+    assert len(reads) == 2 and 0 < max(reads) < 50_000
 
 
 @pytest.mark.extended
@@ -537,6 +537,21 @@ def test_a_restore_of_postgres_is_noticed(own_postgres, make_project, without_db
     assert status(project)["state"] == "recovering"
     project.sync()
     assert differences(project) == []
+
+
+@pytest.mark.extended
+def test_rows_that_were_read_ahead_of_the_stream_are_doubted_after_a_restart(own_postgres, make_project, without_dbt):
+    own_postgres.start()
+    project, apply = make_project(server=own_postgres), applying.Upkeep.apply
+    project.pg(SCHEMA)
+    start(project, billed=BILLED)
+    project.pg("UPDATE invoices SET status = 'streamed'")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(applying.Upkeep, "apply", lambda *given: (project.pg("DELETE FROM lines"), apply(*given)))
+        project.sync()
+    own_postgres.stop()
+    own_postgres.start()
+    assert "restarted before the stream reached rows that were read" in project.sync().err
 
 
 @pytest.mark.extended

@@ -94,10 +94,14 @@ class Upkeep:
                 self._add(found)
 
     def _stored(self, reached: Sequence[Scope], cleanup: ExitStack) -> KeySet:
+        """The keys that may be stored in these scopes."""
         writer = self._writer
         keys = KeySet(writer.ledger.clickhouse, self._layout.key_columns, cleanup)
         for scope in reached:
-            scopes.add_stored(keys, writer.raw, scope, writer.first_open_day)
+            if {each.name for each in scope.columns} == set(self._key):
+                keys.add(scope.values)
+            else:
+                scopes.add_stored(keys, writer.raw, scope, writer.first_open_day)
         return keys
 
     def _read(self, reached: Sequence[Scope]) -> Iterator[pa.Table]:
