@@ -69,7 +69,6 @@ class ShardedWorld(World):
             shards[name].pg(_TABLES)
         self.estate, self.project = Estate(shards), shards["ap"]
         self.replica = Standby(servers.postgres, folder / "replica", delay=f"{self.rng.choice([50, 300])}ms")
-        self.replica.__enter__()
         self.estate.keys["us"] = {"read_url": self.replica.url(shards["us"].database)}
         scaffold(self.project.root / "dbt_project", {})
         (self.project.root / "dbt_project/models/extracts").mkdir(parents=True, exist_ok=True)
@@ -115,7 +114,7 @@ class ShardedWorld(World):
         return {each["table"]: each for each in json.loads(self.run(*command, "--json").out)["tables"]}
 
     def close(self):
-        self.replica.__exit__()
+        self.replica.discard()
         for name in ("eu", "us"):
             self.estate[name].close()
         self.eu.stop()

@@ -21,7 +21,7 @@ def pending_lines(statement: Statement, closing: ClosingSql, scope: Scope) -> Re
 def _lines(statement: Statement, closing: ClosingSql, view: str, condition: str) -> Result:
     columns = line_columns(closing)[view]
     exact = ", ".join(  # Arrow has no integer of 128 bits
-        f"CAST({ch_name(each.name)} AS {each.plain_type}) AS {ch_name(each.name)}"
+        f"CAST(toString({ch_name(each.name)}) AS {each.plain_type}) AS {ch_name(each.name)}"
         for each in columns
         if each.name in closing.amounts
     )

@@ -122,8 +122,8 @@ class ClosingSql:
     def difference(self, live: str, closed: str, edge: int | str) -> str:
         """The one operation: the rollup's finished rows before `edge`, less the lines that follow FROM in `closed`."""
         groups = "".join(f", {ch_name(each.name)}" for each in self.groups)
-        wanted = ", ".join(
-            f"CAST(ifNull({ch_name(metric)}, 0) AS {self.wide_types[column]}) AS {column}"
+        wanted = ", ".join(  # a sum of bigints is an Int128, which only text takes to a decimal
+            f"CAST(toString(ifNull({ch_name(metric)}, 0)) AS {self.wide_types[column]}) AS {column}"
             for metric, column in self.amounts.items()
         )
         stored = ", ".join(f"negate({column})" for column in self.scales)

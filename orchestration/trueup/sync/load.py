@@ -77,10 +77,10 @@ def _end(table: Table, writer: Writer, start: Start) -> None:
         filled = filled.but(whole_from={summary.table: date.min for summary in summaries(layout)}, inherited={})
     if start.days == EVERY_DAY:
         checkpoint = checkpoint.but(read_ahead=0)  # `until` stands for it
-    table.true_up_history(writer)
     writer.save(FirstLoad(loaded=True), retention, filled, checkpoint.but(log=checkpoint.log.but(has_gap=False)))
     if writer.state.needs_refill(layout, writer.today):
         refill(table.source, writer)
+    table.true_up_history(writer)
 
 
 def _warn_of_pruning(writer: Writer) -> None:
