@@ -18,6 +18,8 @@ from conftest import QUICK
 from harness import as_role, blocks, connect, sampled, wait_for
 from replicas import Standby
 from trueup.admin import dbt
+from trueup.days import EVERY_DAY
+from trueup.errors import TransientError
 from trueup.local.postgres import LocalPostgres
 from trueup.postgres import database, reader, resuming, spool
 from trueup.postgres.reads import ANY_POSITION, UnreadableError
@@ -337,8 +339,27 @@ def test_a_cursor_s_rows_are_read_in_steps_and_none_is_lost(project, standby, in
     with conflicts(project, standby):
         project.sync()
     project.assert_table("t")
+    project.sync()
+    with Connections(Workspace(project.root)) as connections:
+        assert [(int(connections.table_named("t").state().checkpoint.cursor.safe),)] == project.pg(
+            "SELECT max(v) FROM t"
+        )
     project.assert_table("parted")
     project.run("verify", "--strict")
+
+
+@pytest.mark.extended
+def test_a_rewrite_between_two_steps_of_a_comparison_is_noticed(project, standby, in_parts):
+    """It moves rows with no event, so some would seem to be missing."""
+    events.start(project, rows=4000, source=reading(project, standby))
+    with Connections(Workspace(project.root)) as connections:
+
+        def consume(pieces):
+            for _ in pieces:
+                project.pg("VACUUM FULL events")
+
+        with pytest.raises(TransientError, match="rewritten"):
+            connections.table_named("events").reader().scan_to_compare(EVERY_DAY, lambda: consume)
 
 
 # Servers that are not replicas of the source

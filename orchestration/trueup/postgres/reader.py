@@ -72,7 +72,7 @@ class TableReader:
 
     def expected_rows(self, days: Days) -> int:
         """Planning a condition or a join looks into indexes. A table's size needs no replica, and so no wait."""
-        is_size = days == EVERY_DAY and has_blocks(self.relation)
+        is_size = days == EVERY_DAY and self.relation.kind != "query"
         reads = self.database.primary if is_size else self.database.pool
         return int(reads.briefly(partial(self._plan, days))["Plan Rows"])
 

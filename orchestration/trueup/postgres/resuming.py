@@ -68,8 +68,13 @@ class Resumable:
     """Every step shows all that was committed before this position."""
 
     def rows(self, condition: str, read: Read) -> Iterator[pa.Table]:
+        for pieces in self.steps(condition, lambda some, on: spooled(lambda hold: hold(read(some, on)))):
+            yield from pieces
+
+    def steps(self, condition: str, work: Callable[[str, Connection], T]) -> Iterator[T]:
+        """What `work` gives for conditions that together cover this one."""
         if not has_blocks(self.relation):
-            yield from self.reads.retried(lambda: self._step(condition, read))
+            yield self.reads.retried(lambda: self._step(condition, work))
             return
         largest, total = self.reads.retried(self._blocks)
         bounds = _BOUNDS.search(condition)
@@ -78,21 +83,20 @@ class Resumable:
         # Without bounds, an index may serve the condition, and then one step is far cheaper than many.
         longest = max(STEP_BLOCKS * largest // max(total, 1), 1) if bounds else last
 
-        def read_blocks(start: int, end: int) -> Iterator[pa.Table]:
+        def read_blocks(start: int, end: int) -> T:
             whole = (start, end) == (first, last)
-            return self._step(condition if whole else in_blocks(condition, start, None if end == last else end), read)
+            return self._step(condition if whole else in_blocks(condition, start, None if end == last else end), work)
 
-        for pieces in in_steps(self.reads, first, last, longest, read_blocks):
-            yield from pieces
+        yield from in_steps(self.reads, first, last, longest, read_blocks)
 
     def _blocks(self) -> tuple[int, int]:
         with self.reads.connection(self.at) as connection:
             return blocks_of(connection, self.relation)
 
-    def _step(self, condition: str, read: Read) -> Iterator[pa.Table]:
+    def _step(self, condition: str, work: Callable[[str, Connection], T]) -> T:
         try:
             with self.reads.connection(self.at) as connection:
-                return spooled(lambda hold: hold(read(condition, connection)))
+                return work(condition, connection)
         except CancelledReadError:
             self.at = self.reads.position()  # a standby gives a query time only once it has caught up
             raise

@@ -7,8 +7,10 @@ was the highest has ended, and they include that value itself. Rows that are rea
 
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
+from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -17,7 +19,9 @@ from trueup.pipeline.changes import Changes
 from trueup.pipeline.history import recorded
 from trueup.pipeline.transform import Transform
 from trueup.postgres import transactions
+from trueup.postgres.connection import CancelledReadError, Connection
 from trueup.postgres.reader import TableReader
+from trueup.postgres.resuming import Resumable
 from trueup.quoting import pg_text
 from trueup.schema.types import TIMES
 from trueup.store.states import CursorState
@@ -35,6 +39,15 @@ SELECT pg_snapshot_xmin(s)::text::int8,
         AND a.usesysid IS NOT NULL AND a.application_name <> current_setting('application_name')
 ) FROM pg_current_snapshot() s
 """
+
+
+class _Summary(NamedTuple):
+    highest: str | None = None
+    rows: int = 0
+    hashes: Decimal = Decimal(0)
+
+    def result(self, *, digest: bool) -> tuple[str | None, str]:
+        return self.highest, f"{self.rows}:{self.hashes if self.rows else ''}" if digest else ""
 
 
 class Cursor:
@@ -67,18 +80,27 @@ class Cursor:
 
     def _look(self, *, digest: bool) -> tuple[str | None, str]:
         """The highest value among the unsettled rows, and their digest."""
-        name, reads = self._value, self._reader.database.pool
+        reader, found = self._reader, _Summary()
+        reads, attribute = reader.database.pool, reader.relation.attribute(self._column.name)
+
+        def summed(condition: str, connection: Connection) -> _Summary:
+            return _Summary(*connection.rows(self._summing(condition, found.highest, digest=digest))[0])
+
+        if (self.state.safe is not None and attribute and attribute.indexed) or reader.is_small():
+            with suppress(CancelledReadError):
+                return reads.briefly_once(partial(summed, self.unsettled)).result(digest=digest)
+        if not reads.can_be_cancelled:
+            return reads.at_length(partial(summed, self.unsettled)).result(digest=digest)
+        for step in Resumable(reads, reader.relation, reads.position()).steps(self.unsettled, summed):
+            found = _Summary(step.highest, found.rows + step.rows, found.hashes + step.hashes)
+        return found.result(digest=digest)
+
+    def _summing(self, condition: str, at_least: str | None, *, digest: bool) -> str:
         # A value far in the future must not carry the cursor past rows that are still to come.
-        plausible = f"FILTER (WHERE {name} <= now())" if self._column.kind in TIMES else ""
-        digested = "concat(count(*), ':', sum(hashtextextended(_tu_row::text, 0)))" if digest else "''"
-        query = (
-            f"SELECT (max({name}) {plausible})::text, {digested} "
-            f"FROM ({self._reader.select} WHERE {self.unsettled}) _tu_row"
-        )
-        attribute = self._reader.relation.attribute(self._column.name)
-        is_brief = (self.state.safe is not None and attribute and attribute.indexed) or self._reader.is_small()
-        [(highest, seen)] = (reads.briefly if is_brief else reads.at_length)(lambda connection: connection.rows(query))
-        return highest, seen
+        plausible = f"FILTER (WHERE {self._value} <= now())" if self._column.kind in TIMES else ""
+        highest = f"greatest(max({self._value}) {plausible}, {'NULL' if at_least is None else pg_text(at_least)})"
+        hashes = "coalesce(sum(hashtextextended(_tu_row::text, 0)), 0)" if digest else "0"
+        return f"SELECT {highest}::text, count(*), {hashes} FROM ({self._reader.select} WHERE {condition}) _tu_row"
 
 
 def first_state(reader: TableReader) -> CursorState:
