@@ -123,7 +123,7 @@ def test_the_primary_s_statistics_show_no_scan_during_a_load_and_a_verify(projec
     project.assert_table("copied")
 
 
-@pytest.mark.parametrize("waits", [True, False])
+@pytest.mark.parametrize("waits", sampled([True, False]))
 def test_a_lagging_replica_brings_no_false_alarm_and_no_old_row(project, standby, monkeypatch, waits):
     project.pg(SMALL)
     project.start("t:", reading(project, standby))
@@ -470,6 +470,7 @@ def test_mirror_erase_and_dbt_go_to_the_replica(project, standby):
 # A standby as the `url`
 
 
+@pytest.mark.extended
 def test_a_standby_that_gets_no_wal_is_not_called_fresh(project, standby):
     project.pg(SMALL)
     standby.catch_up()
