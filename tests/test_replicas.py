@@ -540,6 +540,7 @@ def test_the_stream_comes_from_a_standby_through_its_restart_and_promotion(decod
     sync_with_a_new_slot(project)
     assert "GRANT pg_read_all_stats" in project.run("doctor").out
     follower = project.spawn("sync", "--follow")
+    wait_for(lambda: standby.sql("SELECT 1 FROM pg_replication_slots WHERE active"), "the follower")
     with events.live_writes(project):
         for _ in range(2):
             assert "DISAGREES" not in project.run("verify").out
