@@ -61,7 +61,8 @@ def _profile(workspace: Workspace, *, connected: bool) -> str:
             },
         }
     }
-    for source in sorted({table.sources[0] for table in workspace.declaration.tables.values() if table.extract}):
+    extracts = [table for table in workspace.declaration.tables.values() if table.extract]
+    for source in sorted({source for table in extracts for source in table.sources}):
         url = _read_address(workspace, source) if connected else {}
         outputs[source_target(source)] = {
             "type": "postgres",
