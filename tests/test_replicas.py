@@ -18,6 +18,8 @@ from conftest import QUICK
 from harness import as_role, blocks, connect, sampled, wait_for
 from replicas import Standby
 from trueup.admin import dbt
+from trueup.days import EVERY_DAY
+from trueup.errors import TransientError
 from trueup.local.postgres import LocalPostgres
 from trueup.postgres import database, reader, resuming, spool
 from trueup.postgres.reads import ANY_POSITION, UnreadableError
@@ -121,7 +123,7 @@ def test_the_primary_s_statistics_show_no_scan_during_a_load_and_a_verify(projec
     project.assert_table("copied")
 
 
-@pytest.mark.parametrize("waits", [True, False])
+@pytest.mark.parametrize("waits", sampled([True, False]))
 def test_a_lagging_replica_brings_no_false_alarm_and_no_old_row(project, standby, monkeypatch, waits):
     project.pg(SMALL)
     project.start("t:", reading(project, standby))
@@ -337,8 +339,27 @@ def test_a_cursor_s_rows_are_read_in_steps_and_none_is_lost(project, standby, in
     with conflicts(project, standby):
         project.sync()
     project.assert_table("t")
+    project.sync()
+    with Connections(Workspace(project.root)) as connections:
+        assert [(int(connections.table_named("t").state().checkpoint.cursor.safe),)] == project.pg(
+            "SELECT max(v) FROM t"
+        )
     project.assert_table("parted")
     project.run("verify", "--strict")
+
+
+@pytest.mark.extended
+def test_a_rewrite_between_two_steps_of_a_comparison_is_noticed(project, standby, in_parts):
+    """It moves rows with no event, so some would seem to be missing."""
+    events.start(project, rows=4000, source=reading(project, standby))
+    with Connections(Workspace(project.root)) as connections:
+
+        def consume(pieces):
+            for _ in pieces:
+                project.pg("VACUUM FULL events")
+
+        with pytest.raises(TransientError, match="rewritten"):
+            connections.table_named("events").reader().scan_to_compare(EVERY_DAY, lambda: consume)
 
 
 # Servers that are not replicas of the source
@@ -449,6 +470,7 @@ def test_mirror_erase_and_dbt_go_to_the_replica(project, standby):
 # A standby as the `url`
 
 
+@pytest.mark.extended
 def test_a_standby_that_gets_no_wal_is_not_called_fresh(project, standby):
     project.pg(SMALL)
     standby.catch_up()
@@ -518,6 +540,7 @@ def test_the_stream_comes_from_a_standby_through_its_restart_and_promotion(decod
     sync_with_a_new_slot(project)
     assert "GRANT pg_read_all_stats" in project.run("doctor").out
     follower = project.spawn("sync", "--follow")
+    wait_for(lambda: standby.sql("SELECT 1 FROM pg_replication_slots WHERE active"), "the follower")
     with events.live_writes(project):
         for _ in range(2):
             assert "DISAGREES" not in project.run("verify").out
