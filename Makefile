@@ -3,18 +3,20 @@ BIN := .venv/bin
 PYTEST = $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 READING_TESTS := tests/test_values.py tests/test_rows.py tests/test_verify.py tests/test_retention.py
 MAIN_TESTS := $(READING_TESTS) tests/test_faults.py tests/test_schema_changes.py tests/test_query.py tests/test_erase.py
+WIRE := orchestration/trueup/postgres
+SECONDS_OF_FUZZING ?= 3600
 ENGINES ?= 25.8 26.3 newest
 POSTGRES ?= 14 16 17 18
 
-.PHONY: install demo test test-all lint chaos soak test-demo test-install test-cluster test-engines test-managed test-server bench reference pins
+.PHONY: install demo test test-all lint chaos fuzz soak test-demo test-install test-cluster test-engines test-managed test-server bench reference pins
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.installed: pyproject.toml constraints.txt $(WIRE)/wire.c $(WIRE)/wire.h
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14) and "Trueup needs Python 3.11, 3.12 or 3.13. Try: make PYTHON=python3.12")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --reinstall-package trueup --python .venv --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -35,6 +37,12 @@ lint: install
 
 chaos: install
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+fuzz:
+	mkdir -p build
+	$(CC) -O1 -g -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -I $(WIRE) \
+		-o build/fuzz tests/fuzz.c $(WIRE)/wire.c
+	build/fuzz $(SECONDS_OF_FUZZING) $(SEED)
 
 soak: install
 	$(BIN)/pytest -m soak -s $(ARGS)

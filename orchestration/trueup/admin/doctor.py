@@ -1,5 +1,6 @@
 """`doctor`: named preflight checks, each failure with its mend. It changes nothing at the source."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -8,6 +9,7 @@ from trueup.admin.resolve_shards import why_doubled
 from trueup.checks import Check, check
 from trueup.errors import TrueupError
 from trueup.pipeline.masks import mask_secret
+from trueup.postgres import compiled
 from trueup.schema.record import current_record
 from trueup.schema.shards import shards_of
 from trueup.schema.types import FEW_YEARS
@@ -18,6 +20,7 @@ from trueup.sync.migrate import pending
 
 def doctor(connections: Connections) -> Iterator[tuple[str, Check]]:
     """Each check with what it is about."""
+    yield "trueup", _decoder()
     reachable = True
     for found in _guarded("connection", lambda: _clickhouse(connections)):
         reachable &= not (found.name == "connection" and found.problem)
@@ -45,6 +48,14 @@ def _guarded(name: str, checks: Callable[[], Iterator[Check]]) -> Iterator[Check
         yield from checks()
     except TrueupError as error:
         yield Check(name, str(error))
+
+
+def _decoder() -> Check:
+    if compiled.WIRE:
+        return Check("compiled decoder", None)
+    mend = "Install a C compiler, and then install Trueup again"
+    mend = f"Unset {compiled.DECODER_VARIABLE}" if compiled.DECODER_VARIABLE in os.environ else mend
+    return Check("NumPy decoder", f"It gives the same rows as the compiled one, and takes more CPU. {mend}.", True)
 
 
 def _mask_secret(connections: Connections) -> Iterator[Check]:

@@ -14,9 +14,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trueup.days import DAY_MICROS
+from trueup.postgres import compiled
 from trueup.postgres.buffers import Buffer
+from trueup.postgres.compiled import Bytes, Kind, Wire
 from trueup.postgres.connection import Connection
 from trueup.postgres.copy import CHUNK_BYTES
+from trueup.postgres.pieces import Piece
+from trueup.postgres.sql_ascii import checked
 from trueup.quoting import pg_name
 from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes
@@ -30,6 +34,12 @@ _FIXED = {
     "int16": ">i2", "int32": ">i4", "int64": ">i8", "float32": ">f4", "float64": ">f8", "bool": "?",
     "date": ">i4", "timestamp": ">i8", "timestamptz": ">i8", "uuid": "V16",
 }  # fmt: skip
+_KINDS = {
+    "int16": Kind.BYTES_2, "int32": Kind.BYTES_4, "int64": Kind.BYTES_8, "float32": Kind.BYTES_4,
+    "float64": Kind.BYTES_8, "bool": Kind.BYTES_1, "date": Kind.DATE, "timestamp": Kind.TIME, "timestamptz": Kind.TIME,
+    "uuid": Kind.UUID, "decimal": Kind.DECIMAL,
+}  # fmt: skip
+_AS_DECODED = {Kind.TEXT: pa.string(), Kind.BYTES_1: pa.uint8(), Kind.UUID: pa.uuid()}
 _SENT_AS_TEXT = ("text", "character", "character varying", "json")
 _EPOCH_DAYS = 10_957  # Postgres counts from 2000
 _FIRST_DAY, _END_DAY = -719_162, 2_932_897  # the years 1 to 9999, in Unix days
@@ -71,38 +81,23 @@ def copy_binary(connection: Connection, rows_of: str, fields: Sequence[Field]) -
         more, skip, room = True, _HEADER_BYTES, _PIECE_BYTES * max(len(fields) // 25, 1)
         try:
             while more:
-                data, sizes, more = _read_piece(connection, min(room, CHUNK_BYTES), skip)
+                piece, more = _read_piece(connection, min(room, CHUNK_BYTES), skip)
                 if not more:
                     connection.end_copy()
-                lengths = np.fromiter(sizes, np.int64, len(sizes))
-                starts = np.cumsum(lengths) - lengths
-                starts[:1] += skip
+                if rows := decoded(piece, skip, fields, unchecked=connection.is_sql_ascii):
+                    yield rows
                 skip = 0
-                if piece := _decoded(Buffer(data, unchecked=connection.is_sql_ascii), starts, fields):
-                    yield piece
         finally:
             if more:
                 connection.close()
 
 
-def _read_piece(connection: Connection, room: int, header: int) -> tuple[bytearray, list[int], bool]:
-    data, sizes, next_row = bytearray(), list[int](), connection.libpq.get_copy_data
-    note = sizes.append
-    while True:
-        size, row = next_row(1)
-        if 0 < size < room:
-            data += row
-            note(size)
-            room -= size
-        elif size > 0:
-            before = len(data)
-            data += _within_limit(row, 0 if sizes else header) if size > LARGEST_ROW else row
-            note(len(data) - before)
-            return data, sizes, True
-        elif size < 0:
-            return data, sizes, False
-        else:
-            connection.gather_input(1)
+def _read_piece(connection: Connection, room: int, header: int) -> tuple[Piece, bool]:
+    """And whether there are more rows."""
+    piece = Piece(room, expect_full=not header)
+    if (row := piece.fill(connection)) is not None:
+        piece.add(_within_limit(row, 0 if piece.size else header) if len(row) > LARGEST_ROW else row)
+    return piece, row is not None
 
 
 def _within_limit(row: memoryview, header: int) -> bytes:
@@ -116,9 +111,26 @@ def _within_limit(row: memoryview, header: int) -> bytes:
     return b"".join([row[: header + 2], *(excuse if n in dropped else field for n, field in enumerate(fields))])
 
 
-def _decoded(buffer: Buffer, starts: Indexes, fields: Sequence[Field]) -> pa.Table:
+def decoded(piece: Piece, skip: int, fields: Sequence[Field], *, unchecked: bool = False) -> pa.Table:
+    """The first message begins with a header of `skip` bytes."""
+    buffer, starts = Buffer(piece.data, unchecked=unchecked), piece.starts.copy()
+    starts[:1] += skip
     if len(starts) and buffer.at(starts[-1:], ">i2")[0] < 0:  # the trailer
         starts = starts[:-1]
+    arrays = compiled.WIRE and _compiled(compiled.WIRE, piece.data[: piece.size], skip, len(starts), fields)
+    if arrays and unchecked:
+        arrays = [each if field.typed else checked(each) for field, each in zip(fields, arrays, strict=True)]
+    return pa.table(arrays or _in_numpy(buffer, starts, fields), names=[field.column.name for field in fields])
+
+
+def _compiled(wire: Wire, data: Bytes, at: int, rows: int, fields: Sequence[Field]) -> list[pa.Array] | None:
+    kinds = [_KINDS[each.column.kind] if each.typed else Kind.TEXT for each in fields]
+    types = [_AS_DECODED.get(kind, each.column.arrow_type) for kind, each in zip(kinds, fields, strict=True)]
+    arrays = wire.copy_rows(data, at, rows, kinds, types)
+    return arrays and [each.cast(pa.bool_()) if each.type == pa.uint8() else each for each in arrays]
+
+
+def _in_numpy(buffer: Buffer, starts: Indexes, fields: Sequence[Field]) -> list[pa.Array]:
     at, arrays = starts + 2, []
     for field in fields:
         lengths, begins = buffer.at(at, ">i4"), at + 4
@@ -130,7 +142,7 @@ def _decoded(buffer: Buffer, starts: Indexes, fields: Sequence[Field]) -> pa.Tab
             arrays.append(_decimals(buffer, begins, nulls, field.column))
         else:
             arrays.append(_fixed(buffer.at(begins, _FIXED[field.column.kind]), nulls, field.column))
-    return pa.table(arrays, names=[field.column.name for field in fields])
+    return arrays
 
 
 def _array(values: NDArray[np.generic], nulls: Mask | None, type_: pa.DataType) -> pa.Array:

@@ -6,25 +6,22 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from trueup.postgres.compiled import Bytes
 from trueup.postgres.sql_ascii import checked
 from trueup.schema.matching import Indexes
 from trueup.schema.values import Mask
 
-_PADDING = 32  # reading a value where the last row has a NULL stays inside the buffer
-
 
 class Buffer:
-    def __init__(self, data: bytearray, *, unchecked: bool = False) -> None:
-        """`unchecked` text may not be UTF-8."""
-        self._unchecked = unchecked
-        data += bytes(_PADDING)
-        self._data, self._arrow = data, pa.py_buffer(data)
+    def __init__(self, data: Bytes, *, unchecked: bool = False) -> None:
+        """`data` ends with a piece's padding. `unchecked` text may not be UTF-8."""
+        self.data, self.unchecked, self._arrow = data, unchecked, pa.py_buffer(data)
 
     def at(self, offsets: Indexes, dtype: str) -> NDArray[Any]:
         """The value that begins at each offset, in this machine's byte order."""
         kind = np.dtype(dtype)
         native = kind.newbyteorder("=")
-        values = np.ndarray((len(self._data) - kind.itemsize,), native, self._data, strides=(1,))[offsets]
+        values = np.ndarray((len(self.data) - kind.itemsize,), native, self.data, strides=(1,))[offsets]
         return values if kind == native else values.byteswap(inplace=True)
 
     def strings(self, begins: Indexes, ends: Indexes, nulls: Mask | None) -> pa.Array:
@@ -35,4 +32,4 @@ class Buffer:
         offsets[::2], offsets[1::2] = begins, ends
         spans = pa.Array.from_buffers(pa.string(), offsets.size - 1, [None, pa.py_buffer(offsets), self._arrow])
         values = spans.take(pa.array(np.arange(0, offsets.size, 2), mask=nulls))
-        return checked(values) if self._unchecked else values
+        return checked(values) if self.unchecked else values

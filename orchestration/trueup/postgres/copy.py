@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from trueup.postgres.connection import Connection
+from trueup.postgres.pieces import Piece
 from trueup.postgres.sql_ascii import checked
 from trueup.schema.values import LARGEST_ROW, TOO_LARGE, oversized
 
@@ -41,23 +42,15 @@ def copy_rows(connection: Connection, query: str, names: Sequence[str]) -> Itera
                 connection.close()
 
 
-def _read_piece(connection: Connection) -> tuple[bytearray, memoryview | None, bool]:
+def _read_piece(connection: Connection) -> tuple[memoryview, memoryview | None, bool]:
     """Some rows, then one that may be past the limit, and whether there are more."""
-    piece, next_row, room = bytearray(_HEADER), connection.libpq.get_copy_data, _PIECE_BYTES
-    while True:
-        size, row = next_row(1)
-        if 0 < size < room:
-            piece += row
-            room -= size
-        elif size > LARGEST_ROW:
-            return piece, row, True
-        elif size > 0:
-            piece += row
-            return piece, None, True
-        elif size < 0:
-            return piece, None, False
-        else:
-            connection.gather_input(1)
+    piece = Piece(_PIECE_BYTES)
+    piece.add(_HEADER)
+    row = piece.fill(connection)
+    huge = row if row and len(row) > LARGEST_ROW else None
+    if row and not huge:
+        piece.add(row)
+    return piece.data[: piece.size].data, huge, row is not None
 
 
 def _parsed_huge(row: memoryview, names: Sequence[str], connection: Connection) -> pa.Table:
@@ -81,7 +74,7 @@ def _unescaped_size(value: memoryview) -> int:
     return size
 
 
-def _parsed(piece: bytes | bytearray, names: Sequence[str], connection: Connection) -> pa.Table:
+def _parsed(piece: bytes | memoryview, names: Sequence[str], connection: Connection) -> pa.Table:
     rows = csv.read_csv(
         pa.py_buffer(piece),
         csv.ReadOptions(column_names=names, skip_rows=1, use_threads=False, block_size=len(piece) + 1),

@@ -1,0 +1,125 @@
+"""Takes the messages of a COPY or of the replication stream from libpq, and lays them end to end."""
+
+import ctypes
+import weakref
+from enum import IntEnum
+
+import numpy as np
+import psycopg
+
+from trueup.postgres import compiled
+from trueup.postgres.compiled import Bytes, Gathered
+from trueup.postgres.connection import Connection
+from trueup.schema.matching import Indexes
+
+PADDING = 32
+"""Spare bytes, so that NumPy's reading of a value where the last row has a NULL stays inside the buffer."""
+_FIRST_BYTES = 64 << 10
+_FIRST_MESSAGES = 1024
+_NOTHING = memoryview(b"")
+
+
+class Stop(IntEnum):
+    FULL, LEFT, IDLE, ENDED, FAILED = range(5)
+
+
+class Piece:
+    """Its buffers grow as they are needed, as most batches of a stream are small."""
+
+    def __init__(self, room: int, kinds: bytes | None = None, kind_at: int = 0, *, expect_full: bool = False) -> None:
+        """With `kinds`, it takes only the messages that have one of them at `kind_at`."""
+        self._room, self._kinds = room, kinds
+        self._data = np.empty((room if expect_full else min(room, _FIRST_BYTES)) + PADDING, np.uint8)
+        self._starts = np.empty(room // 64 + 1 if expect_full else _FIRST_MESSAGES, np.int64)
+        flags = kinds and bytes(byte in kinds for byte in range(256))
+        self._state = Gathered(kinds=flags, kind_at=kind_at)
+        self._point()
+
+    @property
+    def size(self) -> int:
+        return int(self._state.size)
+
+    @property
+    def is_full(self) -> bool:
+        return self.size >= self._room
+
+    @property
+    def data(self) -> Bytes:
+        """With `PADDING`."""
+        self._data[self.size : self.size + PADDING] = 0
+        return self._data[: self.size + PADDING]
+
+    @property
+    def starts(self) -> Indexes:
+        return self._starts[: self._state.count]
+
+    def gather(self, connection: Connection) -> tuple[Stop, memoryview]:
+        """Take what has arrived. With LEFT comes a message that does not fit, or that is of another kind."""
+        while True:
+            self._make_room(0)
+            with connection.turn:  # no other thread may close it meanwhile
+                stop, left = self._gather_compiled(connection) if compiled.WIRE else self._gather_in_python(connection)
+            if stop == Stop.LEFT and self._is_wanted(left) and self.size + len(left) <= self._room:
+                self.add(left)
+            elif stop != Stop.FULL:
+                return stop, left
+
+    def fill(self, connection: Connection) -> memoryview | None:
+        """Wait for the rows of a COPY. Return the first that does not fit, or None once it has ended."""
+        while True:
+            stop, left = self.gather(connection)
+            if stop != Stop.IDLE:
+                return left if stop == Stop.LEFT else None
+            connection.gather_input(1)
+
+    def add(self, message: bytes | bytearray | memoryview) -> None:
+        """Even if there is no room left."""
+        self._make_room(len(message))
+        state = self._state
+        self._data[state.size : state.size + len(message)] = np.frombuffer(message, np.uint8)
+        self._starts[state.count] = state.size
+        state.size, state.count = state.size + len(message), state.count + 1
+
+    def _is_wanted(self, message: memoryview) -> bool:
+        at = self._state.kind_at
+        return not self._kinds or (len(message) > at and message[at] in self._kinds)
+
+    def _make_room(self, more: int) -> None:
+        if (needed := self.size + more) > self._state.room:
+            grown = np.empty(max(min(4 * self._state.room, self._room), needed) + PADDING, np.uint8)
+            grown[: self.size] = self._data[: self.size]
+            self._data = grown
+        if self._state.count == len(self._starts):
+            self._starts = np.resize(self._starts, 4 * len(self._starts))
+        self._point()
+
+    def _point(self) -> None:
+        state = self._state
+        state.data, state.room = self._data.ctypes.data, len(self._data) - PADDING
+        state.starts, state.most = self._starts.ctypes.data, len(self._starts)
+
+    def _gather_compiled(self, connection: Connection) -> tuple[Stop, memoryview]:
+        assert compiled.WIRE
+        stop = Stop(compiled.WIRE.gather(connection.libpq, self._state))
+        if stop == Stop.FAILED:
+            raise psycopg.OperationalError("the connection dropped")
+        if stop != Stop.LEFT:
+            return stop, _NOTHING
+        left = (ctypes.c_char * self._state.left_size).from_address(self._state.left)  # it may be too large to copy
+        weakref.finalize(left, compiled.WIRE.free, self._state.left)
+        return stop, memoryview(left).cast("B")
+
+    def _gather_in_python(self, connection: Connection) -> tuple[Stop, memoryview]:
+        state, next_message = self._state, connection.libpq.get_copy_data
+        data, starts, end, room, kinds = self._data.data, list[int](), state.size, state.room, self._kinds
+        stop, left = Stop.FULL, _NOTHING
+        for _ in range(state.most - state.count):
+            size, message = next_message(1)
+            if size <= 0 or size > room - end or (kinds and not self._is_wanted(message)):
+                stop, left = Stop.LEFT if size > 0 else Stop.ENDED if size else Stop.IDLE, message
+                break
+            starts.append(end)
+            data[end : (end := end + size)] = message
+        self._starts[state.count : state.count + len(starts)] = starts
+        state.size, state.count = end, state.count + len(starts)
+        return stop, left
