@@ -9,6 +9,7 @@ import aggregating
 import closing
 import computing
 import draining
+import extracting
 import following
 import joining
 import loading
@@ -38,10 +39,16 @@ SECTIONS = {
     "history": versioning.measure,
     "close": closing.measure,
     "shards": sharding.measure,
+    "extract": extracting.measure,
     "logs": searching.measure,
     "join": joining.measure,
 }
-LONG = {"hour": following.an_hour, "memory": scaling.memory, "waiting": joining.memory}
+LONG = {
+    "hour": following.an_hour,
+    "memory": scaling.memory,
+    "waiting": joining.memory,
+    "parent": extracting.large_parent,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rows", type=int, default=10_000_000)

@@ -19,3 +19,11 @@ def servers(tmp_path_factory):
 def test_a_seed(servers, tmp_path, seed):
     counts = simulate(servers, tmp_path, seed).counts
     assert counts["planted faults"] and counts["kills of a command"]
+
+
+@pytest.mark.extended
+@pytest.mark.xdist_group("chaos")
+@pytest.mark.timeout(900)
+def test_three_sources_a_replica_and_a_live_extract(servers, tmp_path):
+    counts = simulate(servers, tmp_path, 1, sharded=True).counts
+    assert counts["outages"] and counts["closes"] == 2 and counts["kills of a command"]

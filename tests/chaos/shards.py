@@ -12,13 +12,13 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 
 import psycopg
-from replicas import Standby
 
 from chaos.commands import Command, processes
 from chaos.servers import SETTINGS
 from chaos.world import World
 from estate import Estate
 from harness import Project, connect
+from replicas import Standby
 from trueup.admin.dbt_files import scaffold
 from trueup.local.postgres import LocalPostgres
 
