@@ -10,6 +10,8 @@ import pytest
 
 from trueup.errors import TrueupError
 from trueup.pipeline.changes import MOVED, PRESENT, Changes, fold
+from trueup.postgres.buffers import Buffer
+from trueup.postgres.pieces import PADDING
 from trueup.schema.layout import Layout
 from trueup.schema.types import column_of
 from trueup.sources.postgres.pgoutput import TYPE_AT, RelationMessage, RowMessages
@@ -84,7 +86,9 @@ def recorded():
     [relation] = [RelationMessage.parse(each) for each in messages if each[TYPE_AT] == ord("R")]
     changes = [each for each in messages if each[TYPE_AT] in b"IUD"]
     starts, numbers = np.cumsum([0, *map(len, changes[:-1])]), np.arange(1, len(changes) + 1)
-    return relation, RowMessages(bytearray(b"".join(changes)), starts, numbers, 100 * numbers)
+    return relation, RowMessages(
+        Buffer(np.frombuffer(b"".join(changes) + bytes(PADDING), np.uint8)), starts, numbers, 100 * numbers
+    )
 
 
 def notes(*names):

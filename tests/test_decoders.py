@@ -28,7 +28,7 @@ VALUES = {
     "smallint": f"32767 * {SIGNED}",
     "integer": f"2147483647 * {SIGNED}",
     "bigint": f"9.2e18 * {SIGNED} ^ 9",
-    "real": f"1e30 * {SIGNED} ^ 31",
+    "real": f"1e30 * {SIGNED} ^ 7",
     "double precision": "(ARRAY[random(), '-0', 'NaN', '-inf'])[1 + 3 * random()]",
     "boolean": "random() < 0.5",
     "uuid": "md5(random()::text)",

@@ -49,9 +49,8 @@ class Wire:
         self._library = library = ctypes.CDLL(str(Path(__file__).with_name("libwire.so")))
         if library.wire_version() != _VERSION:
             raise OSError("It was compiled for another release.")
-        rows = [c_int64, c_void_p, c_int64]
-        library.wire_copy_rows.argtypes = [c_void_p, c_int64, c_int64, *rows]
-        library.wire_tuples.argtypes = [c_void_p, c_int64, c_void_p, *rows, c_void_p, c_void_p]
+        library.wire_copy_rows.argtypes = [c_void_p, c_int64, c_int64, c_int64, c_void_p, c_int64]
+        library.wire_tuples.argtypes = [c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p]
         # A symbol is also looked for in what a library needs, so this finds the very libpq that psycopg uses.
         libpq = ctypes.CDLL(sys.modules[pq.PGconn.__module__].__file__)
         functions = (libpq.PQgetCopyData, libpq.PQconsumeInput, libpq.PQfreemem)
@@ -60,7 +59,7 @@ class Wire:
         self.free.argtypes, self.free.restype = [c_void_p], None
 
     def gather(self, connection: pq.abc.PGconn, piece: Gathered) -> int:
-        libpq = Libpq(connection.pgconn_ptr, *self._functions)  # type: ignore[attr-defined]
+        libpq = Libpq(connection.pgconn_ptr, *self._functions)
         return int(self._library.wire_gather(ctypes.byref(libpq), ctypes.byref(piece)))
 
     def copy_rows(

@@ -9,7 +9,10 @@ import pyarrow.compute as pc
 
 from trueup.errors import TrueupError
 from trueup.pipeline.changes import MOVED, PRESENT, Changes, Commits
+from trueup.postgres import compiled
 from trueup.postgres.buffers import Buffer
+from trueup.postgres.pieces import PADDING
+from trueup.postgres.sql_ascii import checked
 from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes
 from trueup.schema.values import Mask
@@ -69,10 +72,8 @@ class _Tuples:
 class RowMessages:
     """Insert, Update and Delete messages laid end to end, each with its transaction's LSN and time."""
 
-    def __init__(
-        self, data: bytearray, starts: Indexes, lsns: Indexes, times: Indexes, *, unchecked: bool = False
-    ) -> None:
-        self._buffer = Buffer(data, unchecked=unchecked)
+    def __init__(self, buffer: Buffer, starts: Indexes, lsns: Indexes, times: Indexes) -> None:
+        self._buffer = buffer
         self._starts, self._lsns, self._times = starts, lsns, times
         self._oids = self._buffer.at(starts + (TYPE_AT + 1), ">u4")
         self._tables = set(np.unique(self._oids).tolist())
@@ -163,6 +164,18 @@ class RowMessages:
         return is_delete, has_old, old, self._tuples(at[~is_delete], sent, of_new)
 
     def _tuples(self, starts: Indexes, sent: Sequence[str], wanted: Collection[str]) -> _Tuples:
+        if not (compiled.WIRE and len(starts) and sent):
+            return self._tuples_in_numpy(starts, sent, wanted)
+        is_wanted = [name in wanted for name in sent]
+        arrays, tags, ends = compiled.WIRE.tuples(self._buffer.data[:-PADDING], starts, is_wanted)
+        places = {name: n for n, name in enumerate(sent) if is_wanted[n]}
+        texts = {name: checked(arrays[n]) if self._buffer.unchecked else arrays[n] for name, n in places.items()}
+        left_out = tags == ord("u")
+        is_left_out = left_out.any(axis=1)
+        unchanged = {name: left_out[n] for name, n in places.items() if is_left_out[n]}
+        return _Tuples(texts, unchanged, (tags[is_wanted] == ord(_OMITTED)).any(axis=0), ends)
+
+    def _tuples_in_numpy(self, starts: Indexes, sent: Sequence[str], wanted: Collection[str]) -> _Tuples:
         at = starts + 3  # past the kind of tuple and its number of columns
         texts, unchanged, omitted = {}, {}, np.zeros(len(starts), bool)
         for name in sent:

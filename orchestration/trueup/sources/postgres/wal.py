@@ -12,7 +12,9 @@ import pyarrow as pa
 
 from trueup.errors import TransientError, TrueupError
 from trueup.pipeline.changes import Changes
+from trueup.postgres.buffers import Buffer
 from trueup.postgres.connection import Connection, lsn_text
+from trueup.postgres.pieces import Piece, Stop
 from trueup.quoting import pg_name, pg_text
 from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes
@@ -37,8 +39,8 @@ SELECT extract(epoch FROM set_config(name, coalesce(nullif(setting, '0'), '60000
 FROM pg_settings WHERE name = 'wal_sender_timeout'
 """
 _LONGEST_SILENCE = 5
-_ROW_TYPES = frozenset(b"IUD")
 _BEGIN = struct.Struct(">qxqqI")  # when it was sent; then the commit's LSN and time, and the transaction's id
+_END = struct.Struct(">q")
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,26 @@ def _transient(connection: Connection) -> Iterator[None]:
         raise TransientError(str(error)) from None
 
 
+def _rows_in(piece: Piece) -> Indexes:
+    kinds = piece.data[piece.starts + TYPE_AT]
+    return np.extract((kinds != ord("B")) & (kinds != ord("C")), piece.starts)
+
+
+def _row_messages(
+    piece: Piece, earlier: tuple[int, int, int] | None, *, unchecked: bool
+) -> tuple[RowMessages, Indexes]:
+    """And the ids of their transactions. `earlier` is the one that was open when the piece began."""
+    buffer, rows = Buffer(piece.data, unchecked=unchecked), _rows_in(piece)
+    at = piece.starts[buffer.data[piece.starts + TYPE_AT] == ord("B")] + TYPE_AT
+    begun = np.stack(
+        [at, buffer.at(at + 1, ">i8"), buffer.at(at + 9, ">i8") + _EPOCH, buffer.at(at + 17, ">u4")], axis=1
+    )
+    if earlier:
+        begun = np.concatenate([[(0, *earlier)], begun])
+    owner = np.searchsorted(begun[:, 0], rows, side="right") - 1
+    return RowMessages(buffer, rows, begun[owner, 1], begun[owner, 2]), begun[:, 3]
+
+
 class WalReader:
     def __init__(self, connection: Connection, slot: str, publication: str, start: int) -> None:
         self._connection = connection
@@ -175,29 +197,18 @@ class WalReader:
             return self._next_batch(time.monotonic() + patience, until)
 
     def _next_batch(self, deadline: float, until: int | None) -> Batch:
-        data, starts, columns, truncation = bytearray(), list[int](), dict(self._columns), None
-        begins = [(0, *self._transaction)] if self._transaction else []
-        next_message, descriptions, described_at = self._connection.libpq.get_copy_data, list[Description](), 0
-        while len(data) < BATCH_BYTES:
-            size, message = next_message(1)
-            kind = message[TYPE_AT] if size > TYPE_AT else None
-            if kind in _ROW_TYPES:
-                starts.append(len(data))
-                data += message if size < BATCH_BYTES else without_large_values(message)
-            elif kind == ord("B"):
-                sent, lsn, committed, xid = _BEGIN.unpack_from(message, TYPE_AT - 8)
-                self._behind = sent - committed > 1_000_000
-                self._transaction = (lsn, committed + _EPOCH, xid)
-                begins.append((len(starts), *self._transaction))
-            elif kind == ord("C"):
-                self.position = int.from_bytes(message[TYPE_AT + 10 : TYPE_AT + 18])
-                self._transaction, self._root = None, 0
-                if len(begins) > BATCH_BYTES >> 7:  # before Postgres 15, empty transactions are sent too
-                    break
-            elif kind == ord("R"):
+        piece, columns, truncation = Piece(BATCH_BYTES, b"BIUDC", TYPE_AT), dict(self._columns), None
+        earlier, descriptions, rows, described_at, seen = self._transaction, list[Description](), 0, 0, 0
+        while not piece.is_full:
+            stop, message = piece.gather(self._connection)
+            kind = message[TYPE_AT] if len(message) > TYPE_AT else 0
+            if kind in b"BIUDC":  # it has no room
+                piece.add(message if len(message) < BATCH_BYTES else without_large_values(message))
+            rows, seen = rows + self._note_commits(piece, seen), len(piece.starts)
+            if kind == ord("R"):
                 table = RelationMessage.parse(bytes(message))
-                root = self._root if self._root and described_at == len(starts) else table.oid
-                self._root, described_at = table.oid if root == table.oid else 0, len(starts)
+                root = self._root if self._root and described_at == rows else table.oid
+                self._root, described_at = table.oid if root == table.oid else 0, rows
                 descriptions.append(Description(table, root, self._transaction[0] if self._transaction else 0))
                 self._columns[table.oid] = table.columns
                 if columns.setdefault(table.oid, table.columns) != table.columns:
@@ -206,33 +217,46 @@ class WalReader:
                 oids = np.frombuffer(message, ">u4", offset=TYPE_AT + 6).tolist()
                 truncation = Truncation(frozenset(oids), *self._transaction[:2])
                 break
-            elif size < 0:
+            elif stop == Stop.ENDED:
                 self._connection.end_copy()
                 raise TransientError("Postgres ended the replication stream.")
-            elif size > 0:
+            elif stop == Stop.LEFT:
                 if message[0] == ord("k") and not self._transaction:
                     self.position = max(self.position, int.from_bytes(message[1:9]))
-            elif not self._more_comes(data, starts, deadline, until):
+            elif not self._more_comes(piece, rows, deadline, until):
                 break
-        self._last_batch, self.held_for = time.monotonic() if starts else self._last_batch, frozenset()
-        if truncation or described_at < len(starts):
+        self._last_batch, self.held_for = time.monotonic() if rows else self._last_batch, frozenset()
+        if truncation or described_at < rows:
             self._root = 0
-        begun = np.array(begins, np.int64).reshape(-1, 4)
-        owner = np.searchsorted(begun[:, 0], np.arange(len(starts)), side="right") - 1
-        rows = RowMessages(
-            data, np.array(starts, np.int64), begun[owner, 1], begun[owner, 2], unchecked=self._connection.is_sql_ascii
-        )
+        changes, transactions = _row_messages(piece, earlier, unchecked=self._connection.is_sql_ascii)
         whole_from = self._transaction[0] + 1 if self._transaction else self.position
-        sent = {oid: columns[oid] for oid in rows.tables()}
-        return Batch(self.position, whole_from, begun[:, 3], truncation, rows, sent, len(data), descriptions)
+        sent = {oid: columns[oid] for oid in changes.tables()}
+        return Batch(self.position, whole_from, transactions, truncation, changes, sent, piece.size, descriptions)
 
-    def _more_comes(self, data: bytearray, starts: list[int], deadline: float, until: int | None) -> bool:
+    def _note_commits(self, piece: Piece, seen: int) -> int:
+        """Follow the messages after the first `seen`, and return how many of them are rows."""
+        data, starts = piece.data, piece.starts[seen:]
+        if not len(starts):
+            return 0
+        kinds = data[starts + TYPE_AT]
+        begins, commits = starts[kinds == ord("B")], starts[kinds == ord("C")]
+        if len(begins):
+            sent, lsn, committed, xid = _BEGIN.unpack_from(data.data, begins[-1] + TYPE_AT - 8)
+            self._behind = sent - committed > 1_000_000
+            self._transaction = (lsn, committed + _EPOCH, xid)
+        if len(commits):
+            self.position, self._root = _END.unpack_from(data.data, commits[-1] + TYPE_AT + 10)[0], 0
+            if not len(begins) or begins[-1] < commits[-1]:
+                self._transaction = None
+        return len(starts) - len(begins) - len(commits)
+
+    def _more_comes(self, piece: Piece, rows: int, deadline: float, until: int | None) -> bool:
         if self._report_is_due():
             self._report()
         if until is not None and self.position >= until:
             return False
         now = time.monotonic()
-        if not starts:
+        if not rows:
             if now < deadline:
                 self._connection.wait_for_input(min(deadline - now, self._silence))
                 return True
@@ -244,7 +268,7 @@ class WalReader:
             time.sleep(self._last_batch + _PACE - now)
         if self._connection.wait_for_input(0):
             return True
-        tables = frozenset(int.from_bytes(data[at + TYPE_AT + 1 : at + TYPE_AT + 5]) for at in starts if self.busy)
+        tables = frozenset(Buffer(piece.data).at(_rows_in(piece) + TYPE_AT + 1, ">u4").tolist() if self.busy else ())
         if not (tables and tables <= self.busy and now < deadline + _LONGEST_HOLD):
             return False
         self.held_for = tables
