@@ -4,6 +4,7 @@ import pytest
 
 from chaos.servers import Servers
 from chaos.simulation import simulate
+from harness import sampled
 
 
 @pytest.fixture(scope="module")
@@ -15,13 +16,12 @@ def servers(tmp_path_factory):
 
 @pytest.mark.xdist_group("chaos")
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("seed", [1, 4, 5])
+@pytest.mark.parametrize("seed", sampled([1, 5, 4], keep=2))
 def test_a_seed(servers, tmp_path, seed):
     counts = simulate(servers, tmp_path, seed).counts
     assert counts["planted faults"] and counts["kills of a command"]
 
 
-@pytest.mark.extended
 @pytest.mark.xdist_group("chaos")
 @pytest.mark.timeout(900)
 def test_three_sources_a_replica_and_a_live_extract(servers, tmp_path):
