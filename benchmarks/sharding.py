@@ -1,10 +1,13 @@
-"""The rig's rows in many sources, against the same rows in one."""
+"""The rig's rows on many servers, against the same rows in one."""
 
 import os
+import shutil
+from contextlib import ExitStack
 
 import psycopg
 
 from rig import DECLARATION, note, table
+from trueup.local.postgres import LocalPostgres
 
 SHARDS = 16
 UPDATE = "UPDATE events SET attempts = attempts + 1 WHERE id > {first}"
@@ -17,13 +20,16 @@ def declaration(count):
     return sharded.replace("clickhouse:", sources + "clickhouse:")
 
 
-def split(rig):
+def split(rig, cleanup):
     """By id, so that all are of one size and have the same days."""
     shards = []
     for n in range(SHARDS):
-        rig.postgres.execute(f"CREATE DATABASE shard{n}")
-        os.environ[f"BENCH_URL_{n}"] = url = rig.server.url(f"shard{n}")
-        shards.append(shard := psycopg.connect(url, autocommit=True))
+        server = LocalPostgres(rig.root / f"shard{n}")
+        server.start()
+        cleanup.callback(shutil.rmtree, server.data.parent)
+        cleanup.callback(server.stop)
+        os.environ[f"BENCH_URL_{n}"] = server.url()
+        shards.append(shard := cleanup.enter_context(psycopg.connect(server.url(), autocommit=True)))
         columns = rig.one(
             "SELECT string_agg(concat_ws(' ', attname, format_type(atttypid, atttypmod), CASE WHEN attnotnull THEN "
             "'NOT NULL' END), ', ' ORDER BY attnum) FROM pg_attribute "
@@ -44,13 +50,19 @@ def split(rig):
 
 def measure(rig, runs):
     rig.with_events()
-    note(f"Splitting them over {SHARDS} databases")
-    shards, backlog = split(rig), rig.rows // 20
+    note(f"Splitting them over {SHARDS} servers")
+    with ExitStack() as cleanup:
+        compare(rig, split(rig, cleanup), runs)
+
+
+def compare(rig, shards, runs):
+    backlog = rig.rows // 20
     cases = {"1": (DECLARATION, [rig.postgres]), str(SHARDS): (declaration(SHARDS), shards)}
     for _ in range(runs):
         for name, (declared, connections) in cases.items():
             rig.fresh(declared)
-            rig.postgres.execute("CHECKPOINT")
+            for connection in connections:
+                connection.execute("CHECKPOINT")
             rig.timed(f"{name} load", rig.trueup, "sync")
             for connection in connections:
                 connection.execute(UPDATE.format(first=rig.rows - backlog))
@@ -71,6 +83,3 @@ def measure(rig, runs):
         peaks = [f"{max(each.peak_mb for each in rig.timings[f'{name} {work}']):.0f} MB" for name in cases]
         lines.append([title, f"{one:.1f} s", f"{many:.1f} s", f"{many / one:.2f}", *peaks])
     table(["Work", "One source", f"{SHARDS} sources", "Ratio", "Peak memory, one", f"Peak memory, {SHARDS}"], lines)
-    for n, shard in enumerate(shards):
-        shard.close()
-        rig.postgres.execute(f"DROP DATABASE shard{n}")

@@ -110,16 +110,19 @@ class Piece:
         return stop, memoryview(left).cast("B")
 
     def _gather_in_python(self, connection: Connection) -> tuple[Stop, memoryview]:
-        state, next_message = self._state, connection.libpq.get_copy_data
-        data, starts, end, room, kinds = self._data.data, list[int](), state.size, state.room, self._kinds
-        stop, left = Stop.FULL, _NOTHING
+        state, next_message, kinds = self._state, connection.libpq.get_copy_data, self._kinds
+        data, sizes, room, stop, left = bytearray(), list[int](), state.room - state.size, Stop.FULL, _NOTHING
+        note = sizes.append
         for _ in range(state.most - state.count):
             size, message = next_message(1)
-            if size <= 0 or size > room - end or (kinds and not self._is_wanted(message)):
+            if not 0 < size <= room or (kinds and not self._is_wanted(message)):
                 stop, left = Stop.LEFT if size > 0 else Stop.ENDED if size else Stop.IDLE, message
                 break
-            starts.append(end)
-            data[end : (end := end + size)] = message
-        self._starts[state.count : state.count + len(starts)] = starts
-        state.size, state.count = end, state.count + len(starts)
+            data += message
+            note(size)
+            room -= size
+        lengths = np.fromiter(sizes, np.int64, len(sizes))
+        self._data[state.size : state.size + len(data)] = np.frombuffer(data, np.uint8)
+        self._starts[state.count : state.count + len(sizes)] = state.size + np.cumsum(lengths) - lengths
+        state.size, state.count = state.size + len(data), state.count + len(sizes)
         return stop, left
