@@ -76,7 +76,7 @@ class TableReader:
         reads = self.database.primary if is_size else self.database.pool
         return int(reads.briefly(partial(self._plan, days))["Plan Rows"])
 
-    def parts(self, days: Days, connection: Connection) -> list[str]:
+    def parts(self, days: Days, connection: Connection, readers: int = 0) -> list[str]:
         """Conditions that together cover these days once, each cheap to read by itself."""
         scope = self.within(days)
         if not has_blocks(self.relation):
@@ -85,7 +85,7 @@ class TableReader:
         if total <= min(PART_BLOCKS, _FEW_BLOCKS) or "Index Cond" in json.dumps(self._plan(days, connection)):
             return [scope]
         # A range applies to every partition at once, so grants on the parent are enough.
-        readers = self.database.pool.size
+        readers = readers or self.database.pool.size
         turns = math.ceil(total / PART_BLOCKS / readers)
         starts = range(0, largest, math.ceil(largest / (turns * readers)))
         return [in_blocks(scope, start, end) for start, end in zip(starts, [*starts[1:], None], strict=True)]

@@ -32,7 +32,9 @@ def publish_and_load(
     reader = source.reader_of(layout, relation)
     if empty:
         days = EVERY_DAY.since(writer.state.closed)
-        parts = server.database.briefly(lambda connection: reader.parts(days, connection))
+        # Shards load side by side, and ClickHouse would at once merge the small parts of each.
+        readers = 1 if layout.whole.sources[1:] else 0
+        parts = server.database.briefly(lambda connection: reader.parts(days, connection, readers))
         plan = LoadPlan(since=since, storage=fingerprint.tokens, planned_for=planned_for, server_run=run, parts=parts)
     if not plan or source.examined(layout, Fingerprint(plan.storage))[1].changes:
         return Start(False, since, fingerprint)
