@@ -344,6 +344,7 @@ def test_a_lost_feed_a_backup_and_followers_in_processes_of_their_own(make_proje
 def test_dagster_and_a_mart_know_every_source(estate):
     root = estate.project.root
     estate.declare(declared())
+    (root / "dbt_project/models").mkdir(parents=True)
     dbt_files.scaffold(root / "dbt_project", {})
     (root / "dbt_project/models/mart.sql").write_text(
         "{{ config(materialized='by_day') }} select toDate32(at) as day, sum(tokens) as tokens "
