@@ -518,7 +518,7 @@ SELECT
     accurateCast(_tu_amount_1, 'Int64') AS `seats`
 FROM (
 SELECT `_tu_bucket`, `account_id`, sum(_tu_amount_0) AS _tu_amount_0, sum(_tu_amount_1) AS _tu_amount_1, sum(_tu_amount_2) AS _tu_amount_2 FROM (
-SELECT assumeNotNull(bucket) AS _tu_bucket, `account_id`, CAST(ifNull(`calls`, 0) AS Decimal(76, 0)) AS _tu_amount_0, CAST(ifNull(`seats`, 0) AS Decimal(76, 0)) AS _tu_amount_1, CAST(ifNull(`tokens`, 0) AS Decimal(76, 0)) AS _tu_amount_2 FROM (
+SELECT assumeNotNull(bucket) AS _tu_bucket, `account_id`, CAST(toString(ifNull(`calls`, 0)) AS Decimal(76, 0)) AS _tu_amount_0, CAST(toString(ifNull(`seats`, 0)) AS Decimal(76, 0)) AS _tu_amount_1, CAST(toString(ifNull(`tokens`, 0)) AS Decimal(76, 0)) AS _tu_amount_2 FROM (
 SELECT
     _tu_start AS bucket,
     `account_id`,
