@@ -17,6 +17,7 @@ install: .venv/.installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --reinstall-package trueup --python .venv --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q orchestration
 	touch $@
 
 demo: install

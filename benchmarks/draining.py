@@ -18,6 +18,14 @@ INSERT = """
 INSERT INTO events SELECT id + {top}, team_id, user_id, status, attempts, latency_ms, url, cost,
     now() + id * interval '1 microsecond', now() FROM events WHERE id <= {rows} ORDER BY id
 """
+SMALL_TRANSACTIONS = """
+DO $$ BEGIN FOR first IN {first}..{last} BY 10 LOOP
+    SET LOCAL synchronous_commit = off;
+    UPDATE events SET attempts = attempts + 1 WHERE id BETWEEN first AND first + 9;
+    COMMIT;
+END LOOP; END $$
+"""
+LAST_WRITE = "UPDATE events SET attempts = attempts + 100 WHERE id = (SELECT max(id) FROM events)"
 
 
 def wait_for_row(clickhouse, key, attempts, pause=0.1):
@@ -57,7 +65,7 @@ def rival(rig):
 
 
 def drain(rig, name, writes, clickhouse, process):
-    """One transaction, made while both stand still. Both slots begin at it, and not at the backlog before."""
+    """It is made while both stand still. Both slots begin at it, and not at the backlog before."""
     for _ in range(2):
         rig.postgres.execute("CHECKPOINT")
         rig.postgres.execute("UPDATE events SET attempts = attempts + 1 WHERE id = 1")
@@ -66,29 +74,44 @@ def drain(rig, name, writes, clickhouse, process):
     while clickhouse.value("SELECT count() FROM system.merges"):
         time.sleep(0.5)
     process.suspend()
-    with rig.postgres.transaction():
-        rig.postgres.execute(writes)
-        rig.postgres.execute("UPDATE events SET attempts = attempts + 100 WHERE id = (SELECT max(id) FROM events)")
+    for statement in writes:
+        rig.postgres.execute(statement)
+    end = rig.one("SELECT pg_current_wal_flush_lsn()::text")
     rig.postgres.execute("VACUUM events")  # or autovacuum would run beside one of the two
-    rig.timed(f"{name} decode", rig.postgres.execute, DECODE)
+    if not rig.timings[f"{name} decode"]:  # the limits are measured once
+        rig.timed(f"{name} decode", rig.postgres.execute, DECODE)
+        slot = rig.one("SELECT slot_name FROM pg_replication_slots WHERE slot_name LIKE 'trueup%'")
+        rig.postgres.execute("SELECT pg_copy_logical_replication_slot(%s, 'copy')", [slot])
+        options = ["-S", "copy", "-E", end, "-F", "0", "-o", "proto_version=1", "-o", f"publication_names={slot}"]
+        rig.timed(f"{name} stream", rig.client, "pg_recvlogical", "--start", "-f", rig.root / "received", *options)
+        rig.postgres.execute("SELECT pg_sleep(0.5), pg_drop_replication_slot('copy')")
+        (rig.root / "received").unlink()
     rig.timed(name, rig.trueup, "sync")
 
     def resume(key, attempts):
         process.resume()
         wait_for_row(clickhouse, key, attempts)
 
+    before = sum(process.cpu_times()[:2])
     rig.timed(f"{name} rival", resume, *last_row(rig))
+    rig.timings[f"{name} rival"][-1].clickhouse_cpu = sum(process.cpu_times()[:2]) - before
 
 
 def measure(rig, runs):
     rig.with_events()
     rig.trueup("sync")
     updates, inserts = rig.rows // 20, rig.rows // 5
+    small = SMALL_TRANSACTIONS.format(first=rig.rows - updates + 1, last=rig.rows)
+    large = f"UPDATE events SET attempts = attempts + 1 WHERE id > {rig.rows - updates}"
+    works = {
+        f"{updates // 10:,} transactions of 10 updates": lambda: [small, LAST_WRITE],
+        f"One of {updates:,} updates": lambda: [f"{large}; {LAST_WRITE}"],
+        f"One of {inserts:,} inserts": lambda: [f"{INSERT.format(top=last_row(rig)[0], rows=inserts)}; {LAST_WRITE}"],
+    }
     with rival(rig) as other:
-        for _ in range(runs):
-            drain(rig, "updates", f"UPDATE events SET attempts = attempts + 1 WHERE id > {rig.rows - updates}", *other)
-        for _ in range(runs):
-            drain(rig, "inserts", INSERT.format(top=last_row(rig)[0], rows=inserts), *other)
+        for name, writes in works.items():
+            for _ in range(runs):
+                drain(rig, name, writes(), *other)
     assert (
         rig.clickhouse.rows("SELECT count(), sum(attempts) FROM bench.events")
         == rig.postgres.execute("SELECT count(*), sum(attempts) FROM events").fetchall()
@@ -96,16 +119,8 @@ def measure(rig, runs):
     rig.trueup("detach")
     rig.postgres.execute(f"DELETE FROM events WHERE id > {rig.rows}")
     rig.postgres.execute("VACUUM ANALYZE events")
-    works = {"updates": updates, "inserts": inserts}
+    table(COMPARED, [rig.compared(name, name, f"{name} rival", "MaterializedPostgreSQL") for name in works])
     table(
-        COMPARED,
-        [
-            rig.compared(f"Draining {count:,} {name}", name, f"{name} rival", "MaterializedPostgreSQL")
-            for name, count in works.items()
-        ],
-    )
-    print(
-        "Postgres only decoding them: "
-        + ", ".join(f"{name} {rig.median(f'{name} decode'):.1f} s" for name in works)
-        + "\n"
+        ["Backlog", "Postgres only decoding it", "`pg_recvlogical` to a file"],
+        [[name, *(f"{rig.median(f'{name} {limit}'):.1f} s" for limit in ("decode", "stream"))] for name in works],
     )

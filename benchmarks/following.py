@@ -23,6 +23,7 @@ WITH updated AS (UPDATE events SET status = 'DELIVERED', attempts = attempts + 1
 INSERT INTO events SELECT %(id)s + n, CASE n WHEN 1 THEN 0 ELSE 1 + floor(200 * power(random(), 4)) END,
     gen_random_uuid(), 'QUEUED', 0, 20, 'https://hooks.example/1', 0.5, now(), now() FROM generate_series(1, 5) n
 """
+OF_TENANT_0 = "SELECT sum(events) FROM bench.events_hourly WHERE team_id = 0"
 PGBENCH = """
 version: 1
 sources:
@@ -83,12 +84,35 @@ def dagster(rig):
         Service(rig.root / ".trueup", "dagster").stop(signal.SIGINT, patience=8)
 
 
+def first_change(rig, quiet_seconds):
+    """The delay of one commit, after a quiet time."""
+    time.sleep(quiet_seconds)
+    before, top = rig.clickhouse.value(OF_TENANT_0), last_row(rig)[0]
+    rig.postgres.execute(WRITE, {"id": top, "recent": list(range(top - 5, top))})
+    began = time.perf_counter()
+    while rig.clickhouse.value(OF_TENANT_0) == before:
+        time.sleep(0.04)
+    return time.perf_counter() - began
+
+
+def after_quiet(rig, runs, minutes=5):
+    rig.with_events()
+    rig.trueup("sync")
+    rig.settle()
+    with dagster(rig):
+        busy = delays(rig, rig.clickhouse, OF_TENANT_0, 60)
+        first = f"{1000 * np.median([first_change(rig, 60 * minutes) for _ in range(runs)]):,.0f} ms"
+    rig.trueup("detach")
+    rig.postgres.execute(f"DELETE FROM events WHERE id > {rig.rows}")
+    table([f"The first change after {minutes} quiet minutes", "p99 while busy"], [[first, busy[-1]]])
+
+
 def delay(rig, _runs, seconds=60):
     rig.with_events()
     rig.trueup("sync")
     rig.settle()
     with dagster(rig):
-        ours = delays(rig, rig.clickhouse, "SELECT sum(events) FROM bench.events_hourly WHERE team_id = 0", seconds)
+        ours = delays(rig, rig.clickhouse, OF_TENANT_0, seconds)
     rig.trueup("detach")
     with rival(rig) as (other, _):
         theirs = delays(

@@ -3,6 +3,7 @@
 from rig import COMPARED, DECLARATION, table
 
 MD5 = "SELECT sum(('x' || left(md5({0}::text), 16))::bit(64)::bigint) FROM {0}"
+FEEDS = "SELECT name FROM system.tables WHERE database = 'bench' AND engine = 'MaterializedView'"
 WIDE_DECLARATION = """
 version: 1
 sources:
@@ -22,23 +23,28 @@ def load_and_verify(rig, name, declaration, runs):
     bare = f"INSERT INTO bench.{name}_raw SELECT *, 1, 1 FROM postgresql({rig.postgres_arguments(name)})"
     for _ in range(runs):
         rig.fresh(declaration)
+        for (feed,) in rig.clickhouse.rows(FEEDS):
+            rig.clickhouse.run(f"DROP VIEW bench.{feed}")
         rig.timed(f"{name} bare", rig.clickhouse.run, bare)
         rig.fresh(declaration)
         rig.timed(f"{name} load", rig.trueup, "sync")
         rig.timed(f"{name} md5", rig.postgres.execute, MD5.format(name))
         rig.timed(f"{name} verify", rig.trueup, "verify")
+        rig.timed(f"{name} psql", rig.client, "psql", "-qo", "/dev/null", "-c", f"COPY {name} TO STDOUT BINARY")
     rig.timed(f"{name} copy", rig.postgres.execute, f"COPY {name} TO '/dev/null' BINARY")
     rows = rig.one(f"SELECT count(*) FROM {name}")
     table(
         COMPARED,
         [
             rig.compared(
-                f"First load, {rows:,} rows", f"{name} load", f"{name} bare", "`INSERT ... FROM postgresql()`"
+                f"First load, {rows:,} rows", f"{name} load", f"{name} bare", "`INSERT ... FROM postgresql()`, alone"
             ),
             rig.compared("Full verify", f"{name} verify", f"{name} md5", "Postgres summing an MD5 of each row"),
         ],
     )
     print(f"Binary COPY to nowhere, on one core: {rig.median(f'{name} copy'):.1f} s\n")
+    ours, theirs = (rig.median(f"{name} {each}", "own_cpu") for each in ("load", "psql"))
+    print(f"Own CPU in a load: {ours:.1f} s, or {ours / theirs:.2f} times the {theirs:.1f} s of psql's COPY\n")
     sizes = "SELECT table, sum(bytes_on_disk) FROM system.parts WHERE database = 'bench' AND active GROUP BY 1"
     source = rig.one(f"SELECT pg_total_relation_size('{name}')")
     table(

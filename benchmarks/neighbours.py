@@ -1,21 +1,15 @@
 """Tables beside each other: many small ones, and a live one beside a long load."""
 
 import bisect
-import io
-import os
-import subprocess
-import sys
-import tarfile
 import threading
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import psycopg
 
 from following import writes
-from rig import DECLARATION, note, table
+from rig import DECLARATION, note, python_of, table
 from scaling import HEAD, small_tables
 from trueup.admin.services import down
 
@@ -24,14 +18,7 @@ _PULSE = "  pulse: {source: app, from: pulse, time: at, rollups: {pulse_daily: {
 
 def first_sync(rig, runs, count=300):
     """Each version has a workspace and an engine of its own. A first `sync` migrates and then loads."""
-    repository, versions = Path(__file__).parent.parent, {"This checkout": Path(__file__).parent.parent}
-    if rig.against:
-        archive = subprocess.run(
-            ["git", "archive", rig.against, "orchestration"], cwd=repository, check=True, capture_output=True
-        )
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(rig.root / "against", filter="data")
-        versions[rig.against] = rig.root / "against"
+    versions = rig.checkouts()
     declaration, taken = small_tables(rig, count), {name: [] for name in versions}
     for run in range(runs):
         for number, (name, checkout) in enumerate(versions.items()):
@@ -39,7 +26,8 @@ def first_sync(rig, runs, count=300):
             root.mkdir()
             (root / "trueup.yaml").write_text(declaration)
             try:
-                seconds = {command: _timed(checkout, root, command) for command in ("plan", "doctor", "sync", "detach")}
+                commands = ("plan", "doctor", "sync", "detach")
+                seconds = {each: python_of(checkout, root, "-m", "trueup", each)[0] for each in commands}
             finally:
                 down(root / ".trueup")
             taken[name].append(seconds["sync"])
@@ -50,15 +38,6 @@ def first_sync(rig, runs, count=300):
         [f"First `sync` of {count} small tables", "Time", "This checkout is as fast"],
         [[name, f"{np.median(each):.1f} s", f"{np.median(each) / ours:.1f}x"] for name, each in taken.items()],
     )
-
-
-def _timed(checkout, root, command):
-    began, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout / "orchestration")}
-    done = subprocess.run(
-        [sys.executable, "-m", "trueup", command], cwd=root, env=environment, capture_output=True, text=True
-    )
-    assert not done.returncode, done.stdout + done.stderr
-    return time.perf_counter() - began
 
 
 def beside_a_load(rig, _runs, seconds=30):

@@ -1,14 +1,18 @@
 """The table that the benchmarks use, and a workspace on a private Postgres and the embedded engine."""
 
+import compileall
+import io
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -18,6 +22,7 @@ from trueup.local import engine
 from trueup.store.client import ClickHouse
 from trueup.workspace.folder import Workspace
 
+REPOSITORY = Path(__file__).parent.parent
 TABLE = """
 CREATE TABLE events (
     id bigint NOT NULL, team_id integer NOT NULL, user_id uuid NOT NULL, status text NOT NULL,
@@ -135,24 +140,59 @@ class Rig:
                 running += sum(backend.cpu_times()[:2])
         return sum(postgres.cpu_times()[:4]) + running, sum(clickhouse.cpu_times()[:2])
 
+    def client(self, program, *arguments):
+        """Run one of Postgres's own clients, and return what it used."""
+        process = subprocess.Popen([self.server.binaries() / program, "-d", self.url, *arguments])
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, program
+        return usage
+
     def timed(self, name, work, *arguments):
         self.settle()
         before, began = self.cpu(), time.perf_counter()
         usage = work(*arguments)
         seconds, used = time.perf_counter() - began, [now - then for now, then in zip(self.cpu(), before, strict=True)]
-        own = (usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024) if work == self.trueup else (0, 0)
+        own = (usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024) if hasattr(usage, "ru_utime") else (0, 0)
         self.timings[name].append(Timing(seconds, *used, *own))
         note(f"  {name}: {seconds:.2f} s")
 
     def median(self, name, field="seconds"):
         return statistics.median(getattr(each, field) for each in self.timings[name])
 
+    def cpu_of(self, name, *fields):
+        return " + ".join(f"{self.median(name, f'{field}_cpu'):.1f}" for field in fields)
+
     def compared(self, title, ours, theirs, baseline):
         """A line under COMPARED."""
-        cpu = " + ".join(f"{self.median(ours, field):.1f}" for field in ("own_cpu", "clickhouse_cpu", "postgres_cpu"))
         peak = max(each.peak_mb for each in self.timings[ours])
         mine, other = self.median(ours), self.median(theirs)
-        return [title, f"{mine:.1f} s", baseline, f"{other:.1f} s", f"{other / mine:.2f}x", f"{peak:.0f} MB", cpu]
+        cpu = [self.cpu_of(ours, "own", "clickhouse", "postgres"), self.cpu_of(theirs, "clickhouse", "postgres")]
+        return [title, f"{mine:.1f} s", baseline, f"{other:.1f} s", f"{other / mine:.2f}x", f"{peak:.0f} MB", *cpu]
+
+    def checkouts(self, default=None):
+        """This one, and the commit that `--against` names, by their titles. Both have bytecode, as an install has."""
+        found, commit = {"This checkout": REPOSITORY}, self.against or default
+        if commit:
+            archive = subprocess.run(
+                ["git", "archive", commit, "orchestration"], cwd=REPOSITORY, check=True, capture_output=True
+            )
+            with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+                files.extractall(self.root / commit, filter="data")
+            found[commit] = self.root / commit
+        for checkout in found.values():
+            compileall.compile_dir(checkout / "orchestration", quiet=1)
+        return found
 
 
-COMPARED = ["Work", "Trueup", "Baseline", "Its time", "As fast", "Peak memory", "CPU s: Trueup + ClickHouse + Postgres"]
+def python_of(checkout, root, *arguments):
+    """Run Python in a workspace, with a checkout's package. Return the seconds that it took, and its output."""
+    began, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout / "orchestration")}
+    done = subprocess.run([sys.executable, *arguments], cwd=root, env=environment, capture_output=True, text=True)
+    assert not done.returncode, done.stdout + done.stderr
+    return time.perf_counter() - began, done.stdout
+
+
+COMPARED = [
+    "Work", "Trueup", "Baseline", "Its time", "As fast", "Peak memory", "CPU s: Trueup + ClickHouse + Postgres",
+    "Its CPU s: ClickHouse + Postgres",
+]  # fmt: skip

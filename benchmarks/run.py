@@ -18,6 +18,7 @@ import reading
 import scaling
 import searching
 import sharding
+import starting
 import versioning
 from rig import Rig
 from trueup.admin.services import down
@@ -28,6 +29,7 @@ SECTIONS = {
     "wide": loading.wide,
     "drain": draining.measure,
     "delay": following.delay,
+    "start": starting.measure,
     "source": following.cost_to_source,
     "tables": scaling.many_tables,
     "first": neighbours.first_sync,
@@ -44,6 +46,7 @@ SECTIONS = {
     "join": joining.measure,
 }
 LONG = {
+    "quiet": following.after_quiet,
     "hour": following.an_hour,
     "memory": scaling.memory,
     "waiting": joining.memory,
@@ -54,7 +57,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rows", type=int, default=10_000_000)
 parser.add_argument("--runs", type=int, default=3)
 parser.add_argument("--only", nargs="+", choices=SECTIONS | LONG, default=list(SECTIONS))
-parser.add_argument("--against", metavar="COMMIT", help="What `first` compares this checkout with")
+parser.add_argument("--against", metavar="COMMIT", help="What `first` and `start` compare this checkout with")
 options = parser.parse_args()
 
 with tempfile.TemporaryDirectory(prefix="trueup-bench-") as folder:

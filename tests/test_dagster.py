@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import dagster as dg
@@ -12,7 +13,7 @@ import sample_events as events
 from outages import OwnClickHouse
 from sample_events import DAY
 from trueup.admin import dbt_files
-from trueup.defs import build_definitions, sensors
+from trueup.defs import build_definitions, following
 from trueup.defs.graph import RANGE_END, RANGE_START
 from trueup.defs.once import build_everything
 from trueup.defs.outcomes import latest_results
@@ -135,8 +136,8 @@ def test_materializing_builds_from_nothing_and_a_backfill_mends_only_its_days(pr
     assert project.ch("SELECT id FROM events WHERE body = 'x'") == [(17,)]
 
 
-def test_the_sensor_runs_only_for_changes_and_otherwise_advances_the_slot(project, instance, monkeypatch):
-    monkeypatch.setattr(sensors, "IDLE_SECONDS", 1)
+def test_if_runs_wait_the_sensor_runs_only_for_changes_or_advances_the_slot(project, instance, monkeypatch):
+    monkeypatch.setattr(following, "IDLE_SECONDS", 1)
     events.create(project)
     project.declare(events.declaration())
     project.run("plan")
@@ -149,6 +150,9 @@ def test_the_sensor_runs_only_for_changes_and_otherwise_advances_the_slot(projec
         assert run_job(definitions, "trueup_follow_app", instance).success
         events.assert_all(project)
     project.pg("CREATE TABLE other AS SELECT 1 AS n")
+    assert tick(definitions, "app_changes", instance).run_requests
+    monkeypatch.setattr(following, "_is_crowded", lambda _: True)
+    project.pg("INSERT INTO other VALUES (2)")
     now = project.pg("SELECT pg_current_wal_flush_lsn()::text")[0][0]
     assert not tick(definitions, "app_changes", instance).run_requests
     assert project.pg(f"SELECT confirmed_flush_lsn >= '{now}' FROM pg_replication_slots") == [(True,)]
@@ -163,9 +167,43 @@ def test_the_sensor_runs_only_for_changes_and_otherwise_advances_the_slot(projec
     ]
 
 
+def test_a_run_stays_while_the_source_is_quiet_and_ends_when_the_next_has_started(project, instance, monkeypatch):
+    monkeypatch.setattr(following, "IDLE_SECONDS", 0.2)
+    events.start(project)
+    definitions = build_definitions(project.root)
+
+    def launch():
+        [request] = tick(definitions, "app_changes", instance).run_requests
+        tags = request.tags | {"dagster/sensor_name": "app_changes"}
+        return threads.submit(run_job, definitions, "trueup_follow_app", instance, tags=tags)
+
+    def change():
+        project.pg("UPDATE events SET attempts = attempts + 1 WHERE id < 9")
+        project.wait_table("events")
+
+    with ThreadPoolExecutor(2) as threads:
+        try:
+            first = launch()
+            change()
+            assert not wait([first], 2).done
+            assert not tick(definitions, "app_changes", instance).run_requests
+            monkeypatch.setattr(following, "RELIEF_SECONDS", 0)
+            assert not wait([first], 1.5).done
+            monkeypatch.setattr(following, "IDLE_SECONDS", 30)
+            second = launch()
+            assert first.result(60).success
+            monkeypatch.setattr(following, "RELIEF_SECONDS", 3600)
+            change()
+            monkeypatch.setattr(following, "IDLE_SECONDS", 0.2)
+            project.declare(events.declaration(retention_days=30))
+            assert second.result(60).success
+        finally:
+            monkeypatch.setattr(following, "RELIEF_SECONDS", -1000)
+
+
 def test_a_follow_run_whose_process_died_does_not_hold_the_sensor(project, instance, monkeypatch):
     for patience in ("IDLE_SECONDS", "_LOCK_GRACE_SECONDS", "_REST_AFTER_FAILURE"):
-        monkeypatch.setattr(sensors, patience, 0)
+        monkeypatch.setattr(following, patience, 0)
     events.start(project)
     definitions = build_definitions(project.root)
     run = instance.create_run_for_job(

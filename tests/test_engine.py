@@ -10,13 +10,19 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import clickhouse_connect
+import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
 
 import managed
 import sample_events as events
 from trueup.admin import dbt, dbt_files
+from trueup.errors import TrueupError
 from trueup.local import engine
+from trueup.schema.types import Column
+from trueup.store.client import ClickHouse
+from trueup.store.uploads import RowStream
 from trueup.workspace.folder import Workspace
 
 
@@ -47,6 +53,30 @@ def test_an_ordinary_client_can_insert_bind_and_keep_a_session(clickhouse_url):
     assert client.query("SELECT a FROM mine WHERE b = {b:String}", {"b": "x\ty"}).result_rows == [(1,)]
     assert client.command("SELECT getSetting('max_block_size')", settings={"max_block_size": 7}) == 7
     assert client.command("SELECT getSetting('max_block_size')") != 7
+
+
+@pytest.mark.parametrize("fault", ["ends early", "is refused"])
+def test_a_streamed_insert_that_fails_stores_nothing_and_leaves_the_connection_usable(project, fault):
+    project.declare({})
+    clickhouse = ClickHouse(Workspace(project.root).clickhouse(), project.database)
+    clickhouse.run(f"CREATE DATABASE {project.database}")
+    clickhouse.run(f"CREATE TABLE {clickhouse.table('t')} (n Int64) ENGINE = MergeTree ORDER BY n")
+
+    def insert(select, *, whole=True):
+        def pieces():
+            yield from [pa.table({"n": np.arange(200_000)})] * 3
+            if not whole:
+                raise InterruptedError
+
+        stream = RowStream(pieces(), [Column(name="n", source_type="bigint", kind="int64")])
+        sql = f"INSERT INTO {clickhouse.table('t')} SELECT {select} FROM {stream.source}"
+        clickhouse.send(sql, stream, log_comment=clickhouse.log_comment("test"))
+
+    with pytest.raises(TrueupError, match=None if fault == "ends early" else "nonsense"):
+        insert("n", whole=False) if fault == "ends early" else insert("nonsense")
+    clickhouse.wait_out("test")
+    insert("n")
+    assert project.ch("SELECT count() FROM t") == [(600_000,)]
 
 
 def test_a_read_only_user_can_query_the_views(project):

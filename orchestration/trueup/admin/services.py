@@ -53,7 +53,7 @@ def dagster_environment(workspace: Workspace) -> dict[str, str]:
 
 
 def _allow_runs(file: Path, runs: int) -> None:
-    """A busy source's run stays for an hour, so with too few places the other sources and the checks would starve."""
+    """Each source keeps a run going, so with too few places the other sources and the checks would starve."""
     text = file.read_text() if file.exists() else _INSTANCE
     if (limit := re.search(r"max_concurrent_runs: (\d+)", text)) and int(limit[1]) < runs:
         file.write_text(text.replace(limit[0], f"max_concurrent_runs: {runs}"))

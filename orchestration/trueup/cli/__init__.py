@@ -1,6 +1,9 @@
 """The `trueup` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
 
+import atexit
+import gc
 import logging
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -63,8 +66,15 @@ class _WithoutPandas:
             raise ModuleNotFoundError(name=name)
 
 
-def main() -> None:
+def _start_and_end_quickly() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads spin at first, and nothing needs them
+    gc.set_threshold(50_000)  # imports make many objects, and no garbage
+    atexit.register(gc.freeze)
     sys.meta_path.insert(0, _WithoutPandas())
+
+
+def main() -> None:
+    _start_and_end_quickly()
     log.addHandler(_ToConsole())
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -6,13 +6,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import chdb
 
+from trueup.local.engine_input import piped, spooled
 from trueup.quoting import ch_name, ch_text
 
 _IDLE_SECONDS = 600
@@ -54,15 +55,9 @@ class Engine:
         """Oldest first."""
         self._lock = threading.Lock()
 
-    @contextmanager
-    def spooled(self, statement: re.Match[bytes], data: Iterable[bytes]) -> Iterator[bytes]:
-        """chDB has no `input()`, so the data goes to a file, and this is the statement that reads it from there."""
-        with tempfile.NamedTemporaryFile(dir=self._uploads) as file:
-            for chunk in data:
-                file.write(chunk)
-            file.flush()
-            before, structure, after, format_name = statement.groups()
-            yield b"%sfile(%s, '%s', %s)%s" % (before, ch_text(file.name).encode(), format_name, structure, after)
+    def input_file(self, statement: re.Match[bytes], data: Iterable[bytes]) -> AbstractContextManager[str]:
+        """chDB has no `input()`, so the statement reads its data from this file."""
+        return piped(data) if statement[4] == b"ArrowStream" else spooled(data, self._uploads)
 
     def run(
         self, request: bytes, parameters: Mapping[str, str], tables: Mapping[str, memoryview], *, read_only: bool
@@ -151,3 +146,9 @@ class Engine:
 
 def _set(settings: Mapping[str, str]) -> str:
     return "SET " + ", ".join(f"{ch_name(name)} = {value}" for name, value in settings.items())
+
+
+def reading_from(path: str, statement: re.Match[bytes]) -> bytes:
+    """A statement that `READS_INPUT` matched, with a file in place of its `input()`."""
+    before, structure, after, format_name = statement.groups()
+    return b"%sfile(%s, '%s', %s)%s" % (before, ch_text(path).encode(), format_name, structure, after)

@@ -10,8 +10,8 @@ import re
 import signal
 import sys
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import chain
 from pathlib import Path
@@ -21,10 +21,11 @@ from urllib.parse import parse_qsl, urlsplit
 import pyarrow as pa
 
 from trueup.local.engine import READER, derived_password
-from trueup.local.engine_queries import READS_INPUT, Engine
+from trueup.local.engine_queries import READS_INPUT, Answer, Engine, reading_from
 from trueup.local.processes import LOOPBACK
 
 _LONGEST_REQUEST_LINE = 1 << 20  # as ClickHouse's own http_max_uri_size
+_RECEIVE_SECONDS = 30  # as its http_receive_timeout
 _DENIED = "Code: 516. DB::Exception: Authentication failed: password is incorrect. (AUTHENTICATION_FAILED)"
 
 
@@ -72,33 +73,42 @@ class Handler(BaseHTTPRequestHandler):
             and b"input(" in first[:_LONGEST_REQUEST_LINE]
             and (statement := READS_INPUT.match(first))
         ):
-            with ExitStack() as cleanup:
-                try:
-                    data = chain([first[statement.end() :]], chunks)
-                    request = cleanup.enter_context(self.server.engine.spooled(statement, data))
-                except OSError as error:
-                    for _ in chunks:  # the client hears nothing until it has sent it all
-                        pass
-                    self._fail(error)
-                else:
-                    self._run(request, parameters)
+            self._respond(
+                lambda: self._run_with_input(statement, chain([first[statement.end() :]], chunks), parameters)
+            )
         else:
-            self._run(b"".join([first, *chunks]), parameters)
+            body = b"".join([first, *chunks])
+            self._respond(lambda: self._run(body, parameters))
 
-    def _run(self, body: bytes, parameters: dict[str, str]) -> None:
+    def _run_with_input(self, statement: re.Match[bytes], data: Iterator[bytes], parameters: dict[str, str]) -> Answer:
+        self.connection.settimeout(_RECEIVE_SECONDS)  # the next writer waits for this insert, though its own may hang
         try:
-            tables = {}
-            if boundary := self.headers.get_boundary():
-                for name, is_file, content in _form_parts(body, boundary):
-                    if is_file:
-                        tables[name] = content
-                    else:
-                        parameters[name] = bytes(content).decode()
-                body = b""
-            elif encoding := self.headers["Content-Encoding"]:
-                body = pa.input_stream(pa.py_buffer(body), compression=encoding).read()
-            request = f"{parameters['query']}\n".encode() + body if "query" in parameters else body
-            answer = self.server.engine.run(request, parameters, tables, read_only=self._user == READER)
+            with self.server.engine.input_file(statement, data) as path:
+                return self._run(reading_from(path, statement), parameters)
+        finally:
+            for _ in data:  # the client hears nothing until it has sent it all
+                pass
+            self.connection.settimeout(None)
+
+    def _run(self, body: bytes, parameters: dict[str, str]) -> Answer:
+        tables = {}
+        if boundary := self.headers.get_boundary():
+            for name, is_file, content in _form_parts(body, boundary):
+                if is_file:
+                    tables[name] = content
+                else:
+                    parameters[name] = bytes(content).decode()
+            body = b""
+        elif encoding := self.headers["Content-Encoding"]:
+            body = pa.input_stream(pa.py_buffer(body), compression=encoding).read()
+        request = f"{parameters['query']}\n".encode() + body if "query" in parameters else body
+        return self.server.engine.run(request, parameters, tables, read_only=self._user == READER)
+
+    def _respond(self, run: Callable[[], Answer]) -> None:
+        try:
+            answer = run()
+        except (ConnectionError, TimeoutError):
+            self.close_connection = True
         except Exception as error:  # whatever went wrong, it is the client's to hear
             self._fail(error)
         else:

@@ -32,7 +32,7 @@ def apply_changes(writer: Writer, changes: Changes, fetch: Fetch, transform: Tra
 
 def apply(writer: Writer, latest: Latest, fetch: Fetch, transform: Transform, damaged: Days = NO_DAYS) -> None:
     for piece in _slices(writer, latest):
-        _apply_slice(writer, transform.latest(piece), fetch, transform, damaged)
+        writer.recent.keep(_apply_slice(writer, transform.latest(piece), fetch, transform, damaged))
 
 
 def apply_rows(writer: Writer, texts: pa.Table, transform: Transform) -> None:
@@ -58,7 +58,8 @@ def truncate(writer: Writer, committed_at: int, position: int = 0) -> None:
     writer.rejected.release_all()
 
 
-def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch, transform: Transform, damaged: Days) -> None:
+def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch, transform: Transform, damaged: Days) -> pa.Table:
+    """Return the rows that were added."""
     layout, key = writer.layout, list(writer.layout.key)
     keys = convert(latest.rows.select(key), layout.key_columns)
     stored = writer.stored(keys.fit_rows, damaged)
@@ -98,8 +99,9 @@ def _apply_slice(writer: Writer, latest: Latest, fetch: Fetch, transform: Transf
         owner = index_of(stored.select(key), keys.rows)
         stored = stored.filter(~(gone[owner] & _was_pruned(layout, stored, deleted_at[owner])))
 
-    true_up(writer, stored, pa.concat_tables(wanted))
+    added = true_up(writer, stored, pa.concat_tables(wanted))
     writer.rejected.update(rejected, looked_at=writer.rejected.among(latest.rows))
+    return added
 
 
 def filled_in(rows: pa.Table, unchanged: dict[str, Mask], stored: pa.Table, stored_at: Indexes) -> pa.Table:

@@ -19,6 +19,7 @@ from trueup.postgres.urls import parameters_of
 from trueup.schema.values import with_stray_bytes_restored
 
 APPLICATION_NAME = "trueup"
+_LONGEST_NAP = float(__import__("os").environ.get("NAP", 0.02))
 
 _SETTINGS = {
     # One spelling for each value, whatever the server's or the role's defaults are.
@@ -101,6 +102,7 @@ class Connection:
         self.turn = threading.RLock()
         """Threads that share the connection hold this while they use it."""
         self._lock_timeout = "20s"
+        self.copy_began = 0.0
         self._where = f"Postgres at {self._connection.info.host}:{self._connection.info.port}"
         self.version, self.minor_version = divmod(self._connection.info.server_version, 10_000)
         self.is_sql_ascii = self._connection.info.parameter_status("server_encoding") == "SQL_ASCII"
@@ -261,6 +263,7 @@ class Connection:
         return self._connection.pgconn
 
     def start_copy(self, sql: str) -> None:
+        self.copy_began = time.monotonic()
         self.libpq.send_query(with_stray_bytes_restored(sql))
         while self.libpq.flush():
             select.select([], [self.libpq.socket], [], 1)
@@ -280,9 +283,12 @@ class Connection:
             raise _error_in(result)
         return result is not None
 
-    def gather_input(self, seconds: float) -> bool:
-        """For a steady torrent: waking for each packet that the server sends costs more than a short sleep."""
-        time.sleep(0.002)
+    def gather_input(self, seconds: float, began: float) -> bool:
+        """For a torrent that `began` some time ago. The longer it has lasted, the longer this first sleeps.
+
+        While nothing is read, the server's small writes join into large packets, which halves its cost of sending.
+        """
+        time.sleep(min(max((time.monotonic() - began) / 10, 0.001), _LONGEST_NAP))
         if not self.wait_for_input(seconds):
             return False
         for _ in range(256):  # a read takes one TLS record, or what fits in libpq's buffer, which grows this way

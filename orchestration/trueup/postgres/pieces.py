@@ -70,7 +70,7 @@ class Piece:
             stop, left = self.gather(connection)
             if stop != Stop.IDLE:
                 return left if stop == Stop.LEFT else None
-            connection.gather_input(1)
+            connection.gather_input(1, connection.copy_began)
 
     def add(self, message: bytes | bytearray | memoryview) -> None:
         """Even if there is no room left."""

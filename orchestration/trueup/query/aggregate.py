@@ -92,6 +92,8 @@ def _select(statement: Statement, question: Question, route: Route) -> str:
     listed = ",\n    ".join(
         f"{_typed(sql, c)} AS _tu_{n}" for n, (sql, c) in enumerate(zip(fields, question.columns, strict=True))
     )
+    if question.every and _typed(groups[0], question.columns[0]) == groups[0]:
+        groups[0] = "_tu_0"  # ClickHouse takes a millisecond to analyse the bucket's expression a second time
     grouping = f"\nGROUP BY {', '.join(groups)} HAVING {finished(ROW_COUNT)} != 0" if groups else ""
     return f"SELECT\n    {listed}\nFROM {stage.rows}{grouping}"
 

@@ -5,7 +5,7 @@ from trueup.schema.expressions import day_of, row_hash, ttl, unexpired
 from trueup.schema.layout import QUIET_BIT, Layout
 from trueup.schema.placement import CLUSTER, DATABASE, LOCAL_SUFFIX, ON_CLUSTER, local, named
 from trueup.schema.rollups import RollupSql
-from trueup.schema.summaries import Summary
+from trueup.schema.summaries import ROWS, Summary
 from trueup.schema.types import INTEGERS, TIMES, Column
 
 
@@ -113,8 +113,15 @@ def summary_feed(layout: Layout, summary: Summary) -> str:
 
 
 def feed_select(layout: Layout, summary: Summary) -> str:
-    counted = f"_sign < 0 OR NOT bitTest(_version, {QUIET_BIT})" if summary.is_rollup else None
-    return summary.select(local(layout.raw), counted)
+    """A look-up table has a row for each raw row, so grouping would cost more than the insert and save nothing."""
+    if summary.is_rollup:
+        return summary.select(local(layout.raw), f"_sign < 0 OR NOT bitTest(_version, {QUIET_BIT})")
+    return f"SELECT {summary.group_names}, toInt64(_sign) AS {ROWS}\nFROM {local(layout.raw)}"
+
+
+def feed_selects(layout: Layout, summary: Summary) -> list[str]:
+    """Those that give the right sums. Earlier releases grouped the rows of a look-up table."""
+    return [feed_select(layout, summary), *([] if summary.is_rollup else [summary.select(local(layout.raw))])]
 
 
 def rollup_view(layout: Layout, name: str) -> str:

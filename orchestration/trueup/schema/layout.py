@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from trueup.quoting import pg_name
 from trueup.schema.follows import Followed
 from trueup.schema.joins import JoinPlan
-from trueup.schema.types import TIMES, Column, Expression
+from trueup.schema.types import INTEGERS, TIMES, Column, Expression
 from trueup.workspace.declaration import Capture, Partitioning
 from trueup.workspace.rollups import Link, Rollup
 
@@ -119,6 +119,12 @@ class Layout(BaseModel):
     @property
     def key_columns(self) -> list[Column]:
         return [self.column(name) for name in self.key]
+
+    @property
+    def has_one_row_a_key(self) -> bool:
+        """The source keeps the key unique, and no two spellings of a key are stored as one value."""
+        is_plain = all(each.kind in (*INTEGERS, "uuid", "text") and not each.array for each in self.key_columns)
+        return bool(self.key) and self.key_enforced and self.streamed and not self.follows and is_plain
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

@@ -4,10 +4,6 @@ import threading
 from collections.abc import Callable
 
 from trueup.schema.layout import Layout
-from trueup.sources.airbyte.source import AirbyteSource
-from trueup.sources.debezium.source import DebeziumSource
-from trueup.sources.join.source import JoinSource
-from trueup.sources.postgres.extracts.source import FollowingSource
 from trueup.sources.protocol import Source
 from trueup.sources.reports import Lineage
 from trueup.store.ledger import Ledger
@@ -15,22 +11,48 @@ from trueup.workspace.folder import Workspace
 from trueup.workspace.sections import Section
 from trueup.workspace.sources import DECLARATIONS
 
-SOURCES: dict[str, type[Source]] = {
-    "postgres": FollowingSource,
-    "debezium": DebeziumSource,
-    "airbyte": AirbyteSource,
-    "join": JoinSource,
+
+def _postgres() -> type[Source]:
+    from trueup.sources.postgres.extracts.source import FollowingSource
+
+    return FollowingSource
+
+
+def _debezium() -> type[Source]:
+    from trueup.sources.debezium.source import DebeziumSource
+
+    return DebeziumSource
+
+
+def _airbyte() -> type[Source]:
+    from trueup.sources.airbyte.source import AirbyteSource
+
+    return AirbyteSource
+
+
+def _join() -> type[Source]:
+    from trueup.sources.join.source import JoinSource
+
+    return JoinSource
+
+
+SOURCES: dict[str, Callable[[], type[Source]]] = {
+    "postgres": _postgres,
+    "debezium": _debezium,
+    "airbyte": _airbyte,
+    "join": _join,
 }
+"""Each is imported only if it is used, so that commands start sooner."""
 
 
 def register(name: str, declaration: type[Section], source: type[Source]) -> None:
     """Make `type: <name>` known to trueup.yaml."""
-    DECLARATIONS[name], SOURCES[name] = declaration, source
+    DECLARATIONS[name], SOURCES[name] = declaration, lambda: source
 
 
 def source_of(workspace: Workspace, name: str, ledger: Callable[[], Ledger], stop: threading.Event) -> Source:
-    return SOURCES[workspace.source(name).type](workspace, name, ledger, stop)
+    return SOURCES[workspace.source(name).type]()(workspace, name, ledger, stop)
 
 
 def lineage_of(layout: Layout) -> Lineage:
-    return SOURCES[layout.source_type].lineage(layout)
+    return SOURCES[layout.source_type]().lineage(layout)

@@ -30,7 +30,17 @@ from trueup.store.rows import Rows, with_uuids_as_text
 from trueup.store.server import Server
 from trueup.store.uploads import RowStream
 
-_SETTINGS = {
+_READ_SETTINGS = {
+    # NULL stays NULL, and matches NULL in a sort key.
+    "input_format_null_as_default": 0,
+    "transform_null_in": 1,
+    "do_not_merge_across_partitions_select_final": 1,
+    "select_sequential_consistency": 1,
+    "max_query_size": 8 << 20,
+    "output_format_arrow_compression_method": "none",
+    "output_format_arrow_string_as_string": 1,
+}
+_WRITE_SETTINGS = {
     # An insert is durable, and has run through its views, when it returns.
     "async_insert": 0,
     "materialized_views_ignore_errors": 0,
@@ -38,20 +48,12 @@ _SETTINGS = {
     "insert_deduplicate": 0,
     "deduplicate_insert": "disable",
     "optimize_on_insert": 0,
-    # NULL stays NULL, and matches NULL in a sort key.
-    "input_format_null_as_default": 0,
     "insert_null_as_default": 0,
-    "transform_null_in": 1,
     "max_partitions_per_insert_block": 0,
-    "do_not_merge_across_partitions_select_final": 1,
-    "select_sequential_consistency": 1,
     "mutations_sync": 2,
     # `plan` is what guards against dropping data. This would stop a migration halfway.
     "max_table_size_to_drop": 0,
     "max_partition_size_to_drop": 0,
-    "max_query_size": 8 << 20,
-    "output_format_arrow_compression_method": "none",
-    "output_format_arrow_string_as_string": 1,
 }
 # One part for each stream, which leaves little to merge. Streams run side by side, so each needs one thread.
 _STREAM_SETTINGS = {"min_insert_block_size_rows": 4_000_000, "max_threads": 1}
@@ -76,10 +78,12 @@ class ClickHouse:
         self._client = self._connect(as_form=False)
         known = {name: each.value for name, each in self._client.server_settings.items()}
         self.server = Server(str(self._client.server_version), known, self._rows_as_given)
-        self._settings = {name: value for name, value in _SETTINGS.items() if name in known}
+        self._for_reads = {name: value for name, value in _READ_SETTINGS.items() if name in known}
+        self._for_all = self._for_reads | {name: value for name, value in _WRITE_SETTINGS.items() if name in known}
         if endpoint.cluster:
             self.cluster = Cluster.find(endpoint.cluster, self.rows)
-        self._settings |= self.cluster.settings
+        self._for_reads |= self.cluster.settings
+        self._for_all |= self.cluster.settings
         self._turns = defaultdict[str, threading.RLock](threading.RLock)
         self._running = Batcher(self._running_comments)
         self.local_database = database + LOCAL_SUFFIX if endpoint.cluster else database
@@ -142,7 +146,7 @@ class ClickHouse:
             return (self._form_client if rows else self._client).raw_query(
                 sql,
                 parameters or None,
-                settings=self._settings | settings,
+                settings=(self._for_reads if sql.startswith("SELECT") else self._for_all) | settings,
                 external_data=rows.external() if rows else None,
             )
 
@@ -180,7 +184,7 @@ class ClickHouse:
 
     def send(self, sql: str, stream: RowStream, **settings: Any) -> None:
         """Run an INSERT that selects from `stream.source`."""
-        settings = self._settings | _STREAM_SETTINGS | _WHOLE_ANSWER | settings
+        settings = self._for_all | _STREAM_SETTINGS | _WHOLE_ANSWER | settings
         with self._explained(), self._turn(sql):
             self._client.raw_insert(table="", insert_block=self._body(sql, stream), settings=settings)
 

@@ -84,7 +84,7 @@ def _selects(layout: Layout) -> Iterator[str]:
     yield from (select for select, _ in _views(layout).values())
     yield from (f"SELECT {each.ttl}" for each in _tables(layout) if each.ttl)
     for summary in summaries(layout):
-        yield from (ddl.feed_select(layout, summary), f"SELECT 1 FROM {local(summary.table)}")
+        yield from (*ddl.feed_selects(layout, summary), f"SELECT 1 FROM {local(summary.table)}")
 
 
 class Definitions:
@@ -155,7 +155,7 @@ class Definitions:
     def _feed(self, layout: Layout, summary: Summary) -> Iterator[Altered]:
         live = self._live.get((self._clickhouse.local_database, summary.feed))
         target = self._formatted[f"SELECT 1 FROM {local(summary.table)}"].removeprefix("SELECT 1 FROM ")
-        if live and f" TO {target} (" in live.statement and self._has_select(live, ddl.feed_select(layout, summary)):
+        if live and f" TO {target} (" in live.statement and self._has_select(live, *ddl.feed_selects(layout, summary)):
             return
         attach = [] if live else self._attaching(summary.feed, local(summary.feed))
         mend = self._sql(layout, *attach, steps.feed_dropped(summary), steps.feed_created(layout, summary))
@@ -176,9 +176,11 @@ class Definitions:
             return False
         return self._clickhouse.run(f"EXPLAIN AST {one}") == self._clickhouse.run(f"EXPLAIN AST {other}")
 
-    def _has_select(self, live: _Live, select: str) -> bool:
+    def _has_select(self, live: _Live, select: str, *as_good: str) -> bool:
         """ClickHouse respells a function such as LOWER when it makes a view, so that case is settled by making one."""
         planned = self._formatted[select]
+        if any(self._same(live.select, self._formatted[each]) for each in as_good):
+            return True
         if SIGNED_DAY in planned and SIGNED_DAY not in live.select and self._clickhouse.server.mixes_signs:
             planned = planned.replace(SIGNED_DAY, str(DAY_MICROS))  # as earlier releases planned it
         if self._same(live.select, planned):

@@ -38,6 +38,9 @@ def difference(stored: pa.Table, wanted: pa.Table) -> Difference:
     )
 
 
-def true_up(writer: Writer, stored: pa.Table, wanted: pa.Table) -> None:
+def true_up(writer: Writer, stored: pa.Table, wanted: pa.Table) -> pa.Table:
+    """Return the rows that were added, in the form of `stored`."""
     found = difference(stored, writer.unexpired(wanted))
-    writer.insert(found.additions, found.cancels)
+    version, count = writer.insert(found.additions, found.cancels), found.additions.num_rows
+    versioned = found.additions.append_column("_version", pa.repeat(pa.scalar(version, pa.uint64()), count))
+    return versioned.append_column(NET, pa.repeat(1, count))

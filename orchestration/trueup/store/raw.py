@@ -12,13 +12,12 @@ from trueup.schema.expressions import day_of, row_hash, within
 from trueup.schema.layout import Layout
 from trueup.schema.shards import narrowed
 from trueup.schema.summaries import ROWS, Summary, key_lookup
-from trueup.schema.types import INTEGERS, Column
+from trueup.schema.types import Column
 from trueup.store.client import ClickHouse
 from trueup.store.rows import BATCH, Rows, selected, typed
 
 NET = "_tu_net"
 HASH = "_tu_hash"
-_MANY_KEYS = 5000
 
 
 class RawTable:
@@ -63,7 +62,6 @@ class RawTable:
         fields, live = f"{selected(layout.columns)}, _version", self.within(EVERY_DAY.since(first))
         asked = narrowed(layout, f"({self.identity_sql}) IN (SELECT * FROM {BATCH})")
         if layout.key and not damaged:
-            keys = self._perhaps_stored(keys, lookup.table if lookup else layout.raw)
             # A row at any other place is dead, and its cancel row may be in a granule that is not read.
             order = ch_names(layout.order_by)
             places = (
@@ -80,16 +78,20 @@ class RawTable:
                 f"SELECT {fields}, sum(_sign) AS {NET} FROM {self.name} WHERE {asked} AND {live} "
                 f"GROUP BY {ch_names(layout.names)}, _version HAVING {NET} != 0"
             )
-        return typed(self.clickhouse.arrow(sql, Rows.of(keys, self.identity)), layout.columns)
+        found = typed(self.clickhouse.arrow(sql, Rows.of(keys, self.identity)), layout.columns)
+        return found.cast(self.none_stored().schema)
 
-    def _perhaps_stored(self, keys: pa.Table, by_key: str) -> pa.Table:
-        """Most of a backlog of inserts lies above the highest stored key, and needs no look-up."""
-        leading = self.layout.key_columns[0]
-        if keys.num_rows < _MANY_KEYS or leading.kind not in INTEGERS:
-            return keys
-        rows = f"{self.clickhouse.table(by_key)} WHERE {narrowed(self.layout)}"
-        highest = self.clickhouse.value(f"SELECT max({ch_name(leading.name)}) FROM {rows}")
-        return keys.filter(pc.less_equal(keys[leading.name], highest or 0))
+    def none_stored(self) -> pa.Table:
+        """What `stored` gives for no keys."""
+        types = {each.name: each.arrow_type for each in self.layout.columns}
+        return pa.schema(types | {"_version": pa.uint64(), NET: pa.int64()}).empty_table()
+
+    def highest_key(self) -> int | None:
+        """No stored row has a higher value in the key's first column."""
+        layout, lookup, leading = self.layout, key_lookup(self.layout), ch_name(self.layout.key[0])
+        rows = f"{self.clickhouse.table(lookup.table if lookup else layout.raw)} WHERE {narrowed(layout)}"
+        found = self.clickhouse.rows(f"SELECT {leading} FROM {rows} ORDER BY {leading} DESC LIMIT 1")
+        return found[0][0] if found else None
 
     def found_through(self, lookup: Summary, condition: str, first_few: str = "") -> str:
         """Holds for the rows at the places in the sort order that a look-up table gives for `condition`."""

@@ -20,7 +20,7 @@ class DamagedReceiptError(TrueupError):
 
 
 class Receipt(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
     format: int
     rollup: str

@@ -17,7 +17,7 @@ Position = int
 
 
 class State(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     @classmethod
     def parse(cls, text: str | None) -> Self:

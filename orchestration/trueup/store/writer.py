@@ -21,6 +21,7 @@ from trueup.schema.summaries import Summary
 from trueup.store.claim import Claim
 from trueup.store.ledger import Fact, Ledger
 from trueup.store.raw import RawTable
+from trueup.store.recent import HighestKey, RecentRows
 from trueup.store.rejected import RejectedRows
 from trueup.store.rows import BATCH, Rows
 from trueup.store.states import Part, TableState
@@ -94,6 +95,8 @@ class Writer:
         refuse_if_migrating(layout.name, self.state)
         self.rejected = RejectedRows(ledger, claim, layout)
         self.written = written or Written()
+        self.recent = RecentRows(layout)
+        self._highest = HighestKey(layout, self.raw.highest_key)
         self._stored_width: float | None = None
         self._widest = 0.0
         self._changed: set[Day] = set()
@@ -126,37 +129,50 @@ class Writer:
     def true_up_summary(self, summary: Summary, days: Days) -> None:
         scope = scope_of(summary, self.layout, self.state, days, self.today)
         SummaryTable(self.raw, summary).true_up(self.claim, scope)
+        self._highest.ask_again()
 
     def stored(self, keys: pa.Table, damaged: Days = NO_DAYS) -> pa.Table:
-        return self.raw.stored(keys, self.first_open_day, damaged)
+        if damaged:
+            return self.raw.stored(keys, self.first_open_day, damaged)
+        return self.recent.stored(keys, self._look_up)
+
+    def _look_up(self, keys: pa.Table) -> pa.Table:
+        keys = self._highest.perhaps_stored(keys)
+        return self.raw.stored(keys, self.first_open_day) if keys.num_rows else self.raw.none_stored()
 
     def unexpired(self, rows: pa.Table) -> pa.Table:
         return self.raw.since(rows, self.first_open_day)
 
-    def insert(self, additions: pa.Table, cancels: pa.Table) -> None:
-        rows, version = additions, self._new_version(quiet=False)
+    def insert(self, additions: pa.Table, cancels: pa.Table) -> int:
+        """Return the additions' version. It is the one that is stored only if the layout `has_one_row_a_key`."""
+        stamp = self.claim.stamp()
+        rows, version = additions, self._version_from(stamp, quiet=False)
         signed, extra = f"1, {version}", {}
         if cancels.num_rows:
             rows = pa.concat_tables([cancels, additions], promote_options="default")
             signed = f"ifNull(_sign, 1), ifNull(_version, {version})"
             extra = {"_sign": "Nullable(Int8)", "_version": "Nullable(UInt64)"}
         if rows.num_rows:
+            self.recent.forget(rows)
             self._announce(rows, cancelled=cancels.num_rows)
             select = f"SELECT {self._fields}, {signed} FROM {BATCH}"
             self.claim.insert(self._into, select, Rows.of(rows, self.layout.columns, **extra))
             failpoint("after_insert")
+        return stamp
 
     def load(self, pieces: Iterable[pa.Table], *, quiet: bool = False) -> None:
         """Add rows that are not stored. `quiet` ones reach look-up tables but not rollups."""
 
         def send(stream: RowStream) -> None:
-            self.claim.send(self._into, f"{self._fields}, 1, {self._new_version(quiet)}", stream)
+            self.claim.send(self._into, f"{self._fields}, 1, {self._version_from(self.claim.stamp(), quiet)}", stream)
             failpoint("after_insert")
 
+        self.recent.forget()
         upload(map(self._announce, pieces), self.layout.columns, _LOAD_BYTES, send)
 
     def _announce(self, rows: pa.Table, cancelled: int = 0) -> pa.Table:
         self.touch(self.raw.days_of(rows).unique().to_pylist())
+        self._highest.note(rows)
         failpoint("before_insert")
         with self._lock:
             self.written.added += rows.num_rows - cancelled
@@ -164,12 +180,12 @@ class Writer:
             self.expect_rows_of(rows.nbytes / max(rows.num_rows, 100))
         return rows
 
-    def _new_version(self, quiet: bool) -> str:
+    def _version_from(self, stamp: int, quiet: bool) -> str:
         """A version names one content. Where nothing enforces the key, the content goes into it.
 
         So does the row's number there, because the engine collapses only about 8,000 rows of one key and version.
         """
-        version = str(self.claim.stamp())
+        version = str(stamp)
         if not self.layout.streamed or self.layout.follows:
             version = f"bitShiftRight(cityHash64({self.raw.hash}, {version}, rowNumberInAllBlocks()), {64 - QUIET_BIT})"
         return f"toUInt64({version} + {quiet << QUIET_BIT})"
@@ -179,6 +195,7 @@ class Writer:
         days = days.since(self.first_open_day)
         counts = self.raw.rows_by_day(days)
         self.touch(counts)
+        self.recent.forget()
         self.claim.insert(
             self._into,
             f"SELECT {self._names}, -_sign, _version FROM {self.raw.name} FINAL "

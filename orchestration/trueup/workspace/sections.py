@@ -23,7 +23,7 @@ def suggestion(word: str, choices: list[str]) -> str:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, defer_build=True, extra="forbid")
 
     @model_validator(mode="before")
     @classmethod

@@ -145,7 +145,7 @@ class WalReader:
         self._behind = False
         self._root = 0
         """The table that was described last, if no change has come since."""
-        self._last_batch = 0.0
+        self._last_batch = self._torrent_began = 0.0
         self.busy = frozenset[int]()
         """The tables that are applying earlier changes. A batch for those alone stays open, and so is fresher."""
         self.held_for = frozenset[int]()
@@ -257,13 +257,16 @@ class WalReader:
             return False
         now = time.monotonic()
         if not rows:
+            self._torrent_began = 0
             if now < deadline:
                 self._connection.wait_for_input(min(deadline - now, self._silence))
                 return True
             self._report(ask_position=True)
             return False
         if self._behind or self._transaction:
-            return self._connection.gather_input(_LULL)
+            self._torrent_began = self._torrent_began or now
+            return self._connection.gather_input(_LULL, self._torrent_began)
+        self._torrent_began = 0
         if now < self._last_batch + _PACE:
             time.sleep(self._last_batch + _PACE - now)
         if self._connection.wait_for_input(0):

@@ -1,0 +1,106 @@
+"""What a writer knows of its table without asking. It holds the table's lock, so nobody else changes the rows."""
+
+import threading
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trueup.schema.layout import Layout
+from trueup.schema.matching import Indexes, index_of
+from trueup.schema.types import INTEGERS
+
+_TABLE_BYTES = 4 << 20
+_PROCESS_BYTES = 32 << 20
+_MOST_ROWS_AT_ONCE = 10_000
+"""A larger batch is a backlog, and would only push out the rows that are hot."""
+_MOST_CHUNKS = 32
+_IN_USE = weakref.WeakSet["RecentRows"]()
+
+
+class RecentRows:
+    """The stored rows of the keys that were written last."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._key, self._is_safe = list(layout.key), layout.has_one_row_a_key
+        self._rows: pa.Table | None = None
+        self._current = np.zeros(0, bool)
+        self._lock = threading.Lock()
+
+    def keep(self, rows: pa.Table) -> None:
+        """Each of these has just been inserted, and is all that is stored under its key."""
+        room = min(_TABLE_BYTES, _PROCESS_BYTES // max(len(_IN_USE), 1))
+        if not (self._is_safe and 0 < rows.num_rows <= _MOST_ROWS_AT_ONCE and rows.nbytes <= room):
+            return
+        rows = rows.take(np.arange(rows.num_rows))  # a copy, or it would keep all of its batch in memory
+        with self._lock:
+            _IN_USE.add(self)
+            self._rows = pa.concat_tables([self._rows, rows]) if self._rows else rows
+            self._current = np.concatenate([self._current, np.ones(rows.num_rows, bool)])
+            if self._rows[0].num_chunks > _MOST_CHUNKS or self._rows.nbytes > room:
+                self._shrink(self._rows.filter(self._current), room // 2)
+
+    def _shrink(self, rows: pa.Table, room: int) -> None:
+        while rows.nbytes > room and rows.num_rows:
+            rows = rows[rows.num_rows // 8 + 1 :]
+        self._rows, self._current = rows.take(np.arange(rows.num_rows)), np.ones(rows.num_rows, bool)
+
+    def forget(self, changed: pa.Table | None = None) -> None:
+        """The keys of these rows, or else all."""
+        with self._lock:
+            if changed is None or changed.num_rows > 2 * _MOST_ROWS_AT_ONCE:
+                self._rows, self._current = None, np.zeros(0, bool)
+            elif self._rows:
+                self._current[self._places(self._rows, changed)] = False
+
+    def stored(self, keys: pa.Table, look_up: Callable[[pa.Table], pa.Table]) -> pa.Table:
+        """`look_up` is called for the keys that are not known, if there are any."""
+        with self._lock:
+            known = self._rows and self._rows.take(self._places(self._rows, keys))
+        if not known:
+            return look_up(keys)
+        unknown = keys.filter(index_of(keys.select(self._key), known.select(self._key)) < 0)
+        return pa.concat_tables([known, look_up(unknown)]) if unknown else known
+
+    def _places(self, rows: pa.Table, keys: pa.Table) -> Indexes:
+        likely = self._current.copy()
+        for name in self._key:
+            likely &= pc.is_in(rows[name], keys[name].combine_chunks()).to_numpy()
+        places = np.flatnonzero(likely)
+        if len(self._key) == 1:
+            return places
+        return places[index_of(rows.select(self._key).take(places), keys.select(self._key)) >= 0]
+
+
+class HighestKey:
+    """Most inserts lie above every stored key, and so need no look-up."""
+
+    def __init__(self, layout: Layout, ask: Callable[[], int | None]) -> None:
+        """`ask` gives the highest stored value of the key's first column."""
+        leading = layout.key_columns[0] if layout.key else None
+        self._name = leading.name if leading and leading.kind in INTEGERS and not leading.nullable else None
+        self._ask, self._has_asked = ask, False
+        self._highest: int | None = None
+        self._lock = threading.Lock()
+
+    def note(self, rows: pa.Table) -> None:
+        """They are about to be inserted."""
+        if self._name:
+            self._raise_to(pc.max(rows[self._name]).as_py())
+
+    def ask_again(self) -> None:
+        self._has_asked = False
+
+    def _raise_to(self, value: int | None) -> None:
+        with self._lock:
+            self._highest = max((each for each in (self._highest, value) if each is not None), default=None)
+
+    def perhaps_stored(self, keys: pa.Table) -> pa.Table:
+        if not self._name:
+            return keys
+        if not self._has_asked:
+            self._raise_to(self._ask())
+            self._has_asked = True
+        return keys[:0] if self._highest is None else keys.filter(pc.less_equal(keys[self._name], self._highest))

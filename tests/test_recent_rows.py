@@ -1,0 +1,84 @@
+"""A follower's memory of the rows that it wrote must give what a look-up would."""
+
+import random
+
+import pytest
+
+import sample_events as events
+from harness import sampled
+from trueup.store import recent
+from trueup.store.raw import RawTable
+from trueup.sync.connections import Connections
+from trueup.sync.coordinator import Coordinator
+from trueup.workspace.folder import Workspace
+
+
+@pytest.fixture
+def follow(project):
+    """Gives a function that starts a follower in this thread, which gives one that applies all that is committed."""
+    coordinators = []
+
+    def start(connections):
+        coordinators.append(coordinator := Coordinator(connections, "app", hurried=False))
+
+        def apply():
+            goal = connections.source("app").position()
+            while coordinator.busy or coordinator.checkpoints.source.position < goal:
+                coordinator.step()
+
+        return apply
+
+    opened = []
+    yield lambda: opened.append(Connections(Workspace(project.root))) or start(opened[-1])
+    for coordinator, connections in zip(coordinators, opened, strict=True):
+        coordinator.close()
+        connections.disconnect()
+
+
+@pytest.fixture
+def looked_up(monkeypatch):
+    asked, stored = [], RawTable.stored
+
+    def noted(raw, keys, *more):
+        asked.extend(keys["id"].to_pylist())
+        return stored(raw, keys, *more)
+
+    monkeypatch.setattr(RawTable, "stored", noted)
+    return asked
+
+
+def test_new_rows_and_hot_rows_need_no_look_up(project, follow, looked_up):
+    events.start(project, rows=20)
+    apply = follow()
+    for change in (
+        "INSERT INTO events (id, team, status, attempts) VALUES (21, 1, 'queued', 0)",
+        "UPDATE events SET attempts = 7 WHERE id IN (3, 21)",
+        "UPDATE events SET team = 9 WHERE id IN (3, 4, 21)",
+        "DELETE FROM events WHERE id = 4",
+    ):
+        project.pg(change)
+        apply()
+        events.assert_all(project)
+    assert looked_up == [3, 4]
+
+
+@pytest.mark.parametrize("room", [1500, 1 << 20])
+@pytest.mark.parametrize("seed", sampled(range(4)))
+def test_random_batches_agree_whatever_is_remembered(project, follow, monkeypatch, seed, room):
+    monkeypatch.setattr(recent, "_TABLE_BYTES", room)
+    monkeypatch.setattr(recent, "_MOST_CHUNKS", 3)
+    monkeypatch.setattr("trueup.sources.postgres.wal._PACE", 0)
+    events.create(project, rows=12)
+    if seed % 2 == (room > 1500):
+        project.pg("ALTER TABLE events DROP CONSTRAINT events_pkey, ADD PRIMARY KEY (id, team)")
+    project.start(events.declaration())
+    apply, rng = follow(), random.Random(seed)
+    for batch in range(30):
+        for _ in range(rng.randint(1, 4)):
+            write = events.random_write(rng, 16)
+            project.pg(f"DO $$ BEGIN {write}; EXCEPTION WHEN unique_violation THEN END $$")
+        if batch == 20:
+            project.pg("TRUNCATE events")
+        apply()
+    events.assert_all(project)
+    assert project.ch("SELECT count() FROM events_raw FINAL WHERE _sign < 0") == [(0,)]
