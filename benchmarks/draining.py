@@ -19,9 +19,9 @@ INSERT INTO events SELECT id + {top}, team_id, user_id, status, attempts, latenc
     now() + id * interval '1 microsecond', now() FROM events WHERE id <= {rows} ORDER BY id
 """
 SMALL_TRANSACTIONS = """
-DO $$ BEGIN FOR first IN {first}..{last} BY 10 LOOP
+DO $$ BEGIN FOR n IN {first}..{last} BY 10 LOOP
     SET LOCAL synchronous_commit = off;
-    UPDATE events SET attempts = attempts + 1 WHERE id BETWEEN first AND first + 9;
+    UPDATE events SET attempts = attempts + 1 WHERE id BETWEEN n AND n + 9;
     COMMIT;
 END LOOP; END $$
 """

@@ -25,8 +25,9 @@ def rows_of(table, *names):
     return list(zip(*(table[name].to_pylist() for name in names), strict=True))
 
 
+@pytest.mark.parametrize("by", [[], ["id"], ["v"], ["id", "v"]])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_difference_leaves_exactly_the_wanted_rows_and_a_second_is_empty(seed):
+def test_a_difference_leaves_exactly_the_wanted_rows_and_a_second_is_empty(seed, by):
     rng = random.Random(seed)
 
     def some_rows():
@@ -41,14 +42,14 @@ def test_a_difference_leaves_exactly_the_wanted_rows_and_a_second_is_empty(seed)
     for _ in range(200):
         nets = Counter({(*row.values(), n): rng.choice([1, 1, 1, 2, -1]) for n, row in enumerate(some_rows())})
         wanted = pa.Table.from_pylist(some_rows(), ROW)
-        found = difference(as_stored(nets), wanted)
+        found = difference(as_stored(nets), wanted, by)
         for *row, sign in rows_of(found.cancels, "id", "v", "_version", "_sign"):
             assert tuple(row) in nets, "a cancel row is a copy of a stored row"
             nets[tuple(row)] += sign
         nets.update((*row, 100 + n) for n, row in enumerate(rows_of(found.additions, "id", "v")))
         assert min(nets.values(), default=0) >= 0
         assert Counter(row[:2] for row in nets.elements()) == Counter(rows_of(wanted, "id", "v"))
-        again = difference(as_stored(nets), wanted)
+        again = difference(as_stored(nets), wanted, by)
         assert (again.cancels.num_rows, again.additions.num_rows) == (0, 0)
 
 

@@ -20,7 +20,6 @@ import sample_events as events
 from trueup.admin import dbt, dbt_files
 from trueup.errors import TrueupError
 from trueup.local import engine
-from trueup.schema.types import Column
 from trueup.store.client import ClickHouse
 from trueup.store.uploads import RowStream
 from trueup.workspace.folder import Workspace
@@ -68,7 +67,7 @@ def test_a_streamed_insert_that_fails_stores_nothing_and_leaves_the_connection_u
             if not whole:
                 raise InterruptedError
 
-        stream = RowStream(pieces(), [Column(name="n", source_type="bigint", kind="int64")])
+        stream = RowStream(pieces(), {"n": "Int64"})
         sql = f"INSERT INTO {clickhouse.table('t')} SELECT {select} FROM {stream.source}"
         clickhouse.send(sql, stream, log_comment=clickhouse.log_comment("test"))
 

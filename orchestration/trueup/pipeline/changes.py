@@ -114,7 +114,7 @@ def fold(changes: Changes, key: Sequence[str]) -> Latest:
     last, last_write = last[order], _last_where(ids, written)[order]
     known = (last_write >= 0) & usable[last_write]
     row = np.where(last_write >= 0, last_write, last)
-    rows, unchanged = changes.rows.take(row), {}
+    rows, unchanged = changes.rows if len(row) == len(ids) else changes.rows.take(row), {}
     for name, left_out in changes.unchanged.items():
         # The value is that of the key's latest change that carried it. Past a delete, it is another row's.
         carrier = _last_where(ids, ~left_out & (np.arange(len(ids)) <= _by_id(row, order)[ids]))[order]

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 import psycopg
+import pyarrow as pa
 
 from trueup.postgres import compiled
 from trueup.postgres.compiled import Bytes, Gathered
@@ -15,6 +16,8 @@ from trueup.schema.matching import Indexes
 PADDING = 32
 """Spare bytes, so that NumPy's reading of a value where the last row has a NULL stays inside the buffer."""
 _FIRST_BYTES = 64 << 10
+_TORRENT_BYTES = 4 << 20
+"""A piece that outgrows this will most likely be filled."""
 _FIRST_MESSAGES = 1024
 _NOTHING = memoryview(b"")
 
@@ -23,13 +26,18 @@ class Stop(IntEnum):
     FULL, LEFT, IDLE, ENDED, FAILED = range(5)
 
 
+def _buffer(size: int) -> Bytes:
+    """Arrow's pool reuses memory, where NumPy would have the system map and clear new pages each time."""
+    return np.frombuffer(pa.allocate_buffer(size + PADDING), np.uint8)
+
+
 class Piece:
     """Its buffers grow as they are needed, as most batches of a stream are small."""
 
     def __init__(self, room: int, kinds: bytes | None = None, kind_at: int = 0, *, expect_full: bool = False) -> None:
         """With `kinds`, it takes only the messages that have one of them at `kind_at`."""
         self._room, self._kinds = room, kinds
-        self._data = np.empty((room if expect_full else min(room, _FIRST_BYTES)) + PADDING, np.uint8)
+        self._data = _buffer(room if expect_full else min(room, _FIRST_BYTES))
         self._starts = np.empty(room // 64 + 1 if expect_full else _FIRST_MESSAGES, np.int64)
         flags = kinds and bytes(byte in kinds for byte in range(256))
         self._state = Gathered(kinds=flags, kind_at=kind_at)
@@ -86,7 +94,8 @@ class Piece:
 
     def _make_room(self, more: int) -> None:
         if (needed := self.size + more) > self._state.room:
-            grown = np.empty(max(min(4 * self._state.room, self._room), needed) + PADDING, np.uint8)
+            more_room = self._room if self._state.room >= _TORRENT_BYTES else 4 * self._state.room
+            grown = _buffer(max(min(more_room, self._room), needed))
             grown[: self.size] = self._data[: self.size]
             self._data = grown
         if self._state.count == len(self._starts):

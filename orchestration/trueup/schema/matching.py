@@ -11,7 +11,9 @@ Indexes = NDArray[np.int64]
 def group_ids(rows: pa.Table) -> Indexes:
     """A number for each row, from 0 up, shared by equal rows only."""
     ids = np.zeros(rows.num_rows, np.int64)
-    if rows.num_rows:
+    if rows.num_rows and rows.num_columns == 1 and _is_plain(rows[0]):
+        ids[:] = pc.dictionary_encode(rows[0].combine_chunks(), null_encoding="encode").indices.to_numpy()
+    elif rows.num_rows:
         names = [str(n) for n in range(rows.num_columns)]
         table = pa.table([*map(_hashable, rows.columns), np.arange(rows.num_rows)], names=[*names, "row"])
         members = table.group_by(names, use_threads=False).aggregate([("row", "list")])["row_list"]
@@ -26,6 +28,23 @@ def index_of(needles: pa.Table, haystack: pa.Table) -> Indexes:
     where = np.full(len(ids), -1)
     where[ids[needles.num_rows :]] = np.arange(haystack.num_rows)
     return where[ids[: needles.num_rows]]
+
+
+def perhaps_equal(one: pa.Table, at: Indexes, other: pa.Table, other_at: Indexes) -> Indexes:
+    """Which of these pairs of rows a quick look cannot tell apart."""
+    left = np.arange(len(at))
+    plain = [name for name in one.column_names if _is_plain(one[name])]
+    for name in sorted(plain, key=lambda name: one[name].nbytes):
+        if len(left):
+            differs = pc.not_equal(one[name].take(at[left]), other[name].take(other_at[left]))
+            left = left[~differs.fill_null(False).to_numpy()]
+    return left
+
+
+def _is_plain(column: pa.ChunkedArray) -> bool:
+    """Whether Arrow's own equality is the one that is wanted here."""
+    kinds = (pa.types.is_integer, pa.types.is_string, pa.types.is_temporal, pa.types.is_decimal, pa.types.is_boolean)
+    return any(is_kind(column.type) for is_kind in kinds)
 
 
 def _hashable(column: pa.ChunkedArray) -> pa.Array:

@@ -1,7 +1,7 @@
 """Sends more rows than memory should hold, as a few long INSERTs of which ClickHouse makes large parts."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,23 +19,24 @@ class RowStream:
     """The rows of one INSERT, which are sent as they come."""
 
     pieces: Iterable[pa.Table]
-    columns: Sequence[Column]
+    types: Mapping[str, str]
 
     @property
     def source(self) -> str:
         """What the INSERT selects them from."""
-        return f"input({ch_text(', '.join(f'{ch_name(each.name)} {each.plain_type}' for each in self.columns))})"
+        return f"input({ch_text(', '.join(f'{ch_name(name)} {type_}' for name, type_ in self.types.items()))})"
 
 
 def upload(pieces: Iterable[pa.Table], columns: Sequence[Column], size: int, send: Callable[[RowStream], None]) -> None:
     """Call `send` for each stream in turn, in another thread. A stream ends at `size` bytes, or when `pieces` stall."""
     current: _Upload | None = None
+    types = {column.name: column.plain_type for column in columns}
     try:
         for piece in pieces:
             if piece.num_rows and not (current and current.take(piece)):
                 if current:
                     current.finish()
-                current = _Upload(piece, size, lambda run: send(RowStream(run, columns)))
+                current = _Upload(piece, size, lambda run: send(RowStream(run, types)))
         if current:
             current.finish()
     except BaseException as error:

@@ -23,7 +23,7 @@ from trueup.store.ledger import Fact, Ledger
 from trueup.store.raw import RawTable
 from trueup.store.recent import HighestKey, RecentRows
 from trueup.store.rejected import RejectedRows
-from trueup.store.rows import BATCH, Rows
+from trueup.store.rows import Rows
 from trueup.store.states import Part, TableState
 from trueup.store.summaries import SummaryTable
 from trueup.store.uploads import RowStream, upload
@@ -155,8 +155,8 @@ class Writer:
         if rows.num_rows:
             self.recent.forget(rows)
             self._announce(rows, cancelled=cancels.num_rows)
-            select = f"SELECT {self._fields}, {signed} FROM {BATCH}"
-            self.claim.insert(self._into, select, Rows.of(rows, self.layout.columns, **extra))
+            typed = Rows.of(rows, self.layout.columns, **extra)
+            self.claim.send(self._into, f"{self._fields}, {signed}", RowStream([typed.table], typed.types))
             failpoint("after_insert")
         return stamp
 
