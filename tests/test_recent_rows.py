@@ -82,3 +82,18 @@ def test_random_batches_agree_whatever_is_remembered(project, follow, monkeypatc
         apply()
     events.assert_all(project)
     assert project.ch("SELECT count() FROM events_raw FINAL WHERE _sign < 0") == [(0,)]
+
+
+@pytest.mark.parametrize("seed", sampled(range(3)))
+def test_a_backlog_agrees_although_keys_are_looked_up_ahead(project, monkeypatch, seed):
+    monkeypatch.setattr("trueup.sources.postgres.wal.BATCH_BYTES", 1500)
+    used, stored = [], recent.LookedUp.stored
+    monkeypatch.setattr(recent.LookedUp, "stored", lambda *given: used.append(len(given[0].rows)) or stored(*given))
+    events.start(project, rows=40)
+    rng = random.Random(seed)
+    for number in range(90):
+        project.pg("TRUNCATE events" if number == 75 else events.random_write(rng))
+    project.sync()
+    assert sum(used) > 10
+    events.assert_all(project)
+    assert project.ch("SELECT count() FROM events_raw FINAL WHERE _sign < 0") == [(0,)]

@@ -19,6 +19,8 @@ READER = "reader"
 """The engine's read-only user."""
 CLUSTER = "default"
 """The engine's only cluster: itself."""
+_ALLOCATOR = {"JE_MALLOC_CONF": "oversize_threshold:0"}
+"""Large blocks are then reused. Otherwise a quarter of a load's time goes into mapping new pages."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def ensure_running(state: Path) -> Endpoint:
                 engine.wait_until(lambda: _answers(endpoint()))
                 return endpoint()
         port = free_port(engine.port)
-        engine.start([sys.executable, "-m", "trueup.local.engine_server", folder, str(port)], port=port)
+        command: list[str | Path] = [sys.executable, "-m", "trueup.local.engine_server", folder, str(port)]
+        engine.start(command, port=port, env=_ALLOCATOR)
         engine.wait_until(lambda: _answers(endpoint()))
         return endpoint()
 

@@ -3,6 +3,7 @@
     <background_pool_size>4</background_pool_size>
     <background_schedule_pool_size>8</background_schedule_pool_size>
     <mark_cache_size>268435456</mark_cache_size>
+    <uncompressed_cache_size>134217728</uncompressed_cache_size>
     <database_atomic_delay_before_drop_table_sec>0</database_atomic_delay_before_drop_table_sec>
     <!-- One local shard, so that migrations that were planned for a cluster run here too. No port is opened. -->
     <tcp_port>9000</tcp_port>

@@ -1,11 +1,7 @@
 """Turns each key's last state into the rows that are wanted, and trues those keys up."""
 
-import math
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +20,6 @@ from trueup.store.raw import NET
 from trueup.store.rejected import Rejection, rejections
 from trueup.store.writer import Writer, slice_rows
 
-_MANY_ROWS = 50_000
-_AT_ONCE = 2
 Fetch = Callable[[pa.Table], pa.Table]
 """Reads the source's current rows for some keys. Both are Postgres's text, and the rows are not transformed yet."""
 
@@ -37,28 +31,8 @@ def apply_changes(writer: Writer, changes: Changes, fetch: Fetch, transform: Tra
 
 
 def apply(writer: Writer, latest: Latest, fetch: Fetch, transform: Transform, damaged: Days = NO_DAYS) -> None:
-    """Slices have no key in common, so in a backlog one is looked up while the one before it is inserted."""
-    fetching = threading.Lock()
-
-    def fetch_in_turn(keys: pa.Table) -> pa.Table:
-        with fetching:
-            return fetch(keys)
-
-    def true_up_slice(piece: Latest) -> None:
-        writer.recent.keep(_apply_slice(writer, piece, fetch_in_turn, transform, damaged))
-
-    if len(latest) < _MANY_ROWS or not writer.layout.has_one_row_a_key or not latest.known.any():
-        for piece in _slices(writer, latest):
-            true_up_slice(transform.latest(piece))
-        return
-    with ThreadPoolExecutor(_AT_ONCE, f"trueup-{writer.layout.name}") as threads:
-        running = deque[Future[None]]()
-        for piece in _slices(writer, latest, _AT_ONCE):
-            if len(running) == _AT_ONCE:
-                running.popleft().result()
-            running.append(threads.submit(true_up_slice, transform.latest(piece)))
-        for each in running:
-            each.result()
+    for piece in _slices(writer, latest):
+        writer.recent.keep(_apply_slice(writer, transform.latest(piece), fetch, transform, damaged))
 
 
 def apply_rows(writer: Writer, texts: pa.Table, transform: Transform) -> None:
@@ -68,10 +42,10 @@ def apply_rows(writer: Writer, texts: pa.Table, transform: Transform) -> None:
         _apply_slice(writer, piece, lambda _: texts[:0], transform, NO_DAYS)
 
 
-def _slices(writer: Writer, latest: Latest, at_once: int = 1) -> Iterator[Latest]:
+def _slices(writer: Writer, latest: Latest) -> Iterator[Latest]:
     start = 0
     while start < len(latest):
-        end = start + math.ceil(min(slice_rows(writer.bytes_a_row), len(latest)) / at_once)
+        end = start + slice_rows(writer.bytes_a_row)
         yield latest[start:end]
         start = end
 

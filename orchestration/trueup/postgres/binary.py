@@ -28,7 +28,7 @@ from trueup.schema.relation import Relation
 from trueup.schema.types import INTEGERS, Column
 from trueup.schema.values import LARGEST_ROW, TOO_LARGE, Mask, oversized, spelled
 
-_PIECE_BYTES = 2 << 20  # decoded while it is still in the processor's cache. Wide rows need more to be worth a pass
+_PIECE_BYTES = 4 << 20  # decoded while it is still in the processor's cache. Wide rows need more to be worth a pass
 _HEADER_BYTES = 19
 _FIXED = {
     "int16": ">i2", "int32": ">i4", "int64": ">i8", "float32": ">f4", "float64": ">f8", "bool": "?",
@@ -78,7 +78,7 @@ def copy_binary(connection: Connection, rows_of: str, fields: Sequence[Field]) -
     """`rows_of` follows FROM. If the caller stops early, the connection is closed: it is in the middle of a COPY."""
     with connection.explained():
         connection.start_copy(f"COPY (SELECT {', '.join(each.sql for each in fields)} FROM {rows_of}) TO STDOUT BINARY")
-        more, skip, room = True, _HEADER_BYTES, _PIECE_BYTES * max(len(fields) // 25, 1)
+        more, skip, room = True, _HEADER_BYTES, _PIECE_BYTES * max(len(fields) // 50, 1)
         try:
             while more:
                 piece, more = _read_piece(connection, min(room, CHUNK_BYTES), skip)

@@ -19,7 +19,7 @@ from trueup.postgres.urls import parameters_of
 from trueup.schema.values import with_stray_bytes_restored
 
 APPLICATION_NAME = "trueup"
-_LONGEST_NAP = float(__import__("os").environ.get("NAP", 0.02))
+_LONGEST_NAP = 0.02
 
 _SETTINGS = {
     # One spelling for each value, whatever the server's or the role's defaults are.

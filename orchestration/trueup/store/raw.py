@@ -18,6 +18,10 @@ from trueup.store.rows import BATCH, Rows, selected, typed
 
 NET = "_tu_net"
 HASH = "_tu_hash"
+_FEW_KEYS = 1000
+# A live table's batches read the same newest granules again and again.
+_FOR_FEW: dict[str, Any] = {"use_uncompressed_cache": 1, "max_threads": 1}
+_FOR_MANY: dict[str, Any] = {"enable_vertical_final": 0}
 
 
 class RawTable:
@@ -78,8 +82,9 @@ class RawTable:
                 f"SELECT {fields}, sum(_sign) AS {NET} FROM {self.name} WHERE {asked} AND {live} "
                 f"GROUP BY {ch_names(layout.names)}, _version HAVING {NET} != 0"
             )
-        found = typed(self.clickhouse.arrow(sql, Rows.of(keys, self.identity)), layout.columns)
-        return found.cast(self.none_stored().schema)
+        settings = _FOR_FEW if len(keys) <= _FEW_KEYS else _FOR_MANY
+        found = self.clickhouse.arrow(sql, Rows.of(keys, self.identity), **settings)
+        return typed(found, layout.columns).cast(self.none_stored().schema)
 
     def none_stored(self) -> pa.Table:
         """What `stored` gives for no keys."""

@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,27 @@ from trueup.schema.layout import Layout
 from trueup.schema.matching import Indexes, index_of
 from trueup.schema.types import INTEGERS
 
-_TABLE_BYTES = 4 << 20
-_PROCESS_BYTES = 32 << 20
+_TABLE_BYTES = 16 << 20
+_PROCESS_BYTES = 48 << 20
 _MOST_ROWS_AT_ONCE = 10_000
 """A larger batch is a backlog, and would only push out the rows that are hot."""
 _MOST_CHUNKS = 32
+LookUp = Callable[[pa.Table], pa.Table]
 _IN_USE = weakref.WeakSet["RecentRows"]()
+
+
+@dataclass(frozen=True)
+class LookedUp:
+    """All that is stored under some keys."""
+
+    keys: pa.Table
+    rows: pa.Table
+
+    def stored(self, keys: pa.Table, look_up: LookUp) -> pa.Table:
+        asked = keys.select(self.keys.column_names)
+        is_wanted = index_of(self.rows.select(asked.column_names), asked) >= 0
+        known, unknown = self.rows if is_wanted.all() else self.rows.filter(is_wanted), index_of(asked, self.keys) < 0
+        return pa.concat_tables([known, look_up(keys.filter(unknown))]) if unknown.any() else known
 
 
 class RecentRows:
@@ -27,6 +43,8 @@ class RecentRows:
         self._key, self._is_safe = list(layout.key), layout.has_one_row_a_key
         self._rows: pa.Table | None = None
         self._current = np.zeros(0, bool)
+        self.looked_up: LookedUp | None = None
+        """It holds until the next insert."""
         self._lock = threading.Lock()
 
     def keep(self, rows: pa.Table) -> None:
@@ -50,13 +68,16 @@ class RecentRows:
     def forget(self, changed: pa.Table | None = None) -> None:
         """The keys of these rows, or else all."""
         with self._lock:
+            self.looked_up = None
             if changed is None or changed.num_rows > 2 * _MOST_ROWS_AT_ONCE:
                 self._rows, self._current = None, np.zeros(0, bool)
             elif self._rows:
                 self._current[self._places(self._rows, changed)] = False
 
-    def stored(self, keys: pa.Table, look_up: Callable[[pa.Table], pa.Table]) -> pa.Table:
+    def stored(self, keys: pa.Table, look_up: LookUp) -> pa.Table:
         """`look_up` is called for the keys that are not known, if there are any."""
+        if looked_up := self.looked_up:
+            return looked_up.stored(keys, look_up)
         with self._lock:
             known = self._rows and self._rows.take(self._places(self._rows, keys))
         if not known:

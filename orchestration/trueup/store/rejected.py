@@ -130,26 +130,23 @@ class RejectedRows:
 
     def __init__(self, ledger: Ledger, claim: Claim, layout: Layout, *, messages: bool = False) -> None:
         self._ledger, self._claim, self._layout = ledger, claim, layout
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._subject = messages_of(layout.name) if messages else layout.name
         self._current: dict[str, Rejection] | None = None
 
     @property
     def current(self) -> dict[str, Rejection]:
-        with self._lock:
-            if self._current is None:
-                self._current = read_rejected(self._ledger, self._subject)
-            return self._current
+        if self._current is None:
+            self._current = read_rejected(self._ledger, self._subject)
+        return self._current
 
     def among(self, keys: pa.Table) -> list[str]:
         """Which of these keys, given as Postgres's text, are set aside now."""
-        with self._lock:
-            current = set(self.current)
-        if not current:
+        if not self.current:
             return []
         key = list(self._layout.key)
-        likely = pc.is_in(keys[key[0]], key_table(self._layout, current)[key[0]].combine_chunks())
-        return [each for each in map(_json, keys.select(key).filter(likely).to_pylist()) if each in current]
+        likely = pc.is_in(keys[key[0]], key_table(self._layout, self.current)[key[0]].combine_chunks())
+        return [each for each in map(_json, keys.select(key).filter(likely).to_pylist()) if each in self.current]
 
     def update(self, found: Mapping[str, Rejection], looked_at: Collection[str] = ()) -> None:
         """Set `found` aside, and release the other keys that were looked at."""

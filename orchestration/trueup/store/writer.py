@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,7 @@ SLICE_BYTES = 48 << 20
 _LOAD_BYTES = 256 << 20
 _MOST_SLICE_ROWS = 250_000
 _MOST_IDLE_OPEN_DAYS = 128
+_DAYS_OPENED_AHEAD = 30
 
 
 class LayoutChangedError(TransientError):
@@ -134,9 +135,9 @@ class Writer:
     def stored(self, keys: pa.Table, damaged: Days = NO_DAYS) -> pa.Table:
         if damaged:
             return self.raw.stored(keys, self.first_open_day, damaged)
-        return self.recent.stored(keys, self._look_up)
+        return self.recent.stored(keys, self.look_up)
 
-    def _look_up(self, keys: pa.Table) -> pa.Table:
+    def look_up(self, keys: pa.Table) -> pa.Table:
         keys = self._highest.perhaps_stored(keys)
         return self.raw.stored(keys, self.first_open_day) if keys.num_rows else self.raw.none_stored()
 
@@ -232,8 +233,14 @@ class Writer:
         with self._lock:
             known = self.state.summaries
             if unopened := set(map(day_text, days)).difference(known.open_days):
-                self.save(known.but(open_days=known.open_days + sorted(unopened)))
+                ahead = set() if self.state.loaded else set(map(day_text, self._following(days)))
+                self.save(known.but(open_days=sorted({*known.open_days, *unopened, *ahead})))
             self.note_changed(days)
+
+    def _following(self, days: set[Day]) -> list[date]:
+        """A load meets the days in their order, and would otherwise stop to record each."""
+        last = max(filter(None, days), default=self.today)
+        return [last + timedelta(n + 1) for n in range(min(_DAYS_OPENED_AHEAD, (self.today - last).days))]
 
     def note_changed(self, days: Iterable[Day]) -> None:
         with self._lock:

@@ -15,7 +15,7 @@ from trueup.store.states import Position
 
 KEPT_BYTES = 16 << 20
 """So much that every table has applied is kept for those that are loading. A short load then needs no replay."""
-MOST_BYTES = 48 << 20
+MOST_BYTES = 80 << 20
 """With this much in memory, reading waits."""
 _RELEASE_SECONDS = 0.03
 _OVERHEAD_BYTES = 4096
@@ -52,6 +52,10 @@ class Subscription:
                 break
             batches.append(entry.batch)
         return batches
+
+    def batch_after(self, count: int) -> Batch | None:
+        """The table's worker may ask, as nothing leaves `pending` during its delivery."""
+        return self.pending[count].batch if len(self.pending) > count else None
 
 
 class Lane:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
+from trueup.pipeline.ahead import looking_ahead
 from trueup.pipeline.apply import apply_changes, truncate
 from trueup.pipeline.changes import concatenated
 from trueup.postgres import transactions
@@ -236,12 +237,21 @@ class SlotStream(Stream):
 
     def _apply(self, subscription: Subscription, batches: list[Batch], writer: Writer) -> None:
         layout, [oid], since, last = writer.layout, subscription.oids, subscription.since, batches[-1]
+
+        def coming() -> pa.Table | None:
+            batch = subscription.batch_after(len(batches))
+            return batch.changes(oid, layout, since, keys_only=True).rows if batch and oid in batch.columns else None
+
         self._wait_until_visible(batches)
         changes = [batch.changes(oid, layout, since) for batch in batches if oid in batch.rows.tables()]
         if any(each.rows.num_rows for each in changes):
-            with self._server.database.right_of_way.taken():
-                fetch = partial(self._source.fetch_to_write, writer)
-                apply_changes(writer, concatenated(changes), fetch, self._source.transform(layout))
+            whole, fetch = concatenated(changes), partial(self._source.fetch_to_write, writer)
+            is_backlog = last.full and layout.has_one_row_a_key
+            with (
+                self._server.database.right_of_way.taken(),
+                looking_ahead(writer, whole.rows, coming) if is_backlog else nullcontext(),
+            ):
+                apply_changes(writer, whole, fetch, self._source.transform(layout))
         if last.truncation and last.truncates(oid, since):
             truncate(writer, last.truncation.time, last.truncation.lsn)
 
