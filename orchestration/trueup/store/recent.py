@@ -15,7 +15,7 @@ from trueup.schema.types import INTEGERS
 
 _TABLE_BYTES = 16 << 20
 _PROCESS_BYTES = 48 << 20
-_MOST_ROWS_AT_ONCE = 10_000
+MOST_ROWS_AT_ONCE = 50_000
 """A larger batch is a backlog, and would only push out the rows that are hot."""
 _MOST_CHUNKS = 32
 LookUp = Callable[[pa.Table], pa.Table]
@@ -47,10 +47,14 @@ class RecentRows:
         """It holds until the next insert."""
         self._lock = threading.Lock()
 
+    @property
+    def room(self) -> int:
+        return min(_TABLE_BYTES, _PROCESS_BYTES // max(len(_IN_USE), 1)) if self._is_safe else 0
+
     def keep(self, rows: pa.Table) -> None:
-        """Each of these has just been inserted, and is all that is stored under its key."""
-        room = min(_TABLE_BYTES, _PROCESS_BYTES // max(len(_IN_USE), 1))
-        if not (self._is_safe and 0 < rows.num_rows <= _MOST_ROWS_AT_ONCE and rows.nbytes <= room):
+        """Each of these is all that is stored under its key, and that key is not kept yet."""
+        room = self.room
+        if not (0 < rows.num_rows <= MOST_ROWS_AT_ONCE and rows.nbytes <= room):
             return
         rows = rows.take(np.arange(rows.num_rows))  # a copy, or it would keep all of its batch in memory
         with self._lock:
@@ -58,7 +62,7 @@ class RecentRows:
             self._rows = pa.concat_tables([self._rows, rows]) if self._rows else rows
             self._current = np.concatenate([self._current, np.ones(rows.num_rows, bool)])
             if self._rows[0].num_chunks > _MOST_CHUNKS or self._rows.nbytes > room:
-                self._shrink(self._rows.filter(self._current), room // 2)
+                self._shrink(self._rows.filter(self._current), room * 3 // 4)
 
     def _shrink(self, rows: pa.Table, room: int) -> None:
         while rows.nbytes > room and rows.num_rows:
@@ -69,7 +73,7 @@ class RecentRows:
         """The keys of these rows, or else all."""
         with self._lock:
             self.looked_up = None
-            if changed is None or changed.num_rows > 2 * _MOST_ROWS_AT_ONCE:
+            if changed is None or changed.num_rows > 2 * MOST_ROWS_AT_ONCE:
                 self._rows, self._current = None, np.zeros(0, bool)
             elif self._rows:
                 self._current[self._places(self._rows, changed)] = False
@@ -117,6 +121,15 @@ class HighestKey:
     def _raise_to(self, value: int | None) -> None:
         with self._lock:
             self._highest = max((each for each in (self._highest, value) if each is not None), default=None)
+
+    def last_keys(self, count: int, keys: pa.Table) -> pa.Table | None:
+        """The highest `count` values that the key can have, if one of `keys` is among them."""
+        if keys.column_names != [self._name] or self._highest is None or not (keys := self.perhaps_stored(keys)):
+            return None
+        first = max(self._highest - count + 1, 0)
+        if pc.max(keys[0]).as_py() < first:
+            return None
+        return pa.table([first + np.arange(self._highest - first + 1)], schema=keys.schema)
 
     def perhaps_stored(self, keys: pa.Table) -> pa.Table:
         if not self._name:

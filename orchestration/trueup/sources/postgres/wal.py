@@ -21,7 +21,7 @@ from trueup.schema.matching import Indexes
 from trueup.sources.postgres.pgoutput import TYPE_AT, RelationMessage, RowMessages, without_large_values
 
 BATCH_BYTES = 32 << 20
-_PACE = 0.15  # seconds between batches while keeping up; a shorter pace makes more parts for ClickHouse to merge
+_PACE = 0.1  # seconds between batches while keeping up; a shorter pace makes more parts for ClickHouse to merge
 _LONGEST_HOLD = 0.3
 _LULL = 0.02  # while behind, this much silence ends a batch
 _EPOCH = 946_684_800_000_000  # Postgres counts microseconds from 2000
