@@ -90,10 +90,10 @@ static void once(int is_copy) {
 }
 
 int main(int count, char **arguments) {
-    time_t end = time(NULL) + atol(arguments[1]);
+    clock_t end = atol(arguments[1]) * CLOCKS_PER_SEC; /* of the processor, so a busy machine does no less */
     state = count > 2 ? strtoull(arguments[2], NULL, 10) : (uint64_t)time(NULL);
     printf("Seed %llu\n", (unsigned long long)state), fflush(stdout);
-    while (time(NULL) < end)
+    while (clock() < end)
         for (int n = 0; n < 1000; n++)
             once(n % 2);
     printf("%lld inputs decoded, %lld unusual, %lld refused\n", (long long)outcomes[DECODED],

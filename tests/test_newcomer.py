@@ -43,8 +43,8 @@ def test_the_tutorial_runs_as_printed_as_an_unprivileged_role_over_tls(make_proj
 
 @pytest.mark.install
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_demo_and_a_dg_project_outside_the_checkout(project, tmp_path, origin):
+@pytest.mark.parametrize(("origin", "compiler", "decoder"), [("wheel", "cc", "compiled"), ("git", "false", "NumPy")])
+def test_the_demo_and_a_dg_project_outside_the_checkout(project, tmp_path, origin, compiler, decoder):
     venv, uv = tmp_path / "venv", TRUEUP.with_name("uv")
     project.shell("venv", "--python", sys.executable, venv, program=uv)
     package = f"git+file://{REPOSITORY}"
@@ -60,7 +60,9 @@ def test_the_demo_and_a_dg_project_outside_the_checkout(project, tmp_path, origi
         package,
         "create-dagster",
         "dagster-dg-cli",
+        "--refresh-package=trueup",
         program=uv,
+        CC=compiler,
     )
     inside = {"PATH": f"{venv / 'bin'}:{os.environ['PATH']}", "VIRTUAL_ENV": str(venv), "DAGSTER_HOME": str(tmp_path)}
     inside["DG_CLI_CONFIG"] = str(tmp_path / "dg-settings.toml")
@@ -75,6 +77,7 @@ def test_the_demo_and_a_dg_project_outside_the_checkout(project, tmp_path, origi
     (project.root / "mine/src/mine/defs/warehouse/defs.yaml").write_text(blocks("docs/deployment.md", "yaml")[0])
     try:
         assert "every check passed" in run("cd mine/warehouse && trueup demo --once")
+        assert f"{decoder} decoder" in run("cd mine/warehouse && trueup doctor")
         run(f"cd mine && {uv} pip install --no-deps --editable . && dg check yaml && dg check defs")
         assert "webhook_events_hourly" in run("cd mine && dg list defs --json")
     finally:

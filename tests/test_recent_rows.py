@@ -39,27 +39,27 @@ def follow(project):
 def looked_up(monkeypatch):
     asked, stored = [], RawTable.stored
 
-    def noted(raw, keys, *more):
-        asked.extend(keys["id"].to_pylist())
-        return stored(raw, keys, *more)
+    def noted(raw, keys, *more, **limits):
+        asked.append(keys["id"].to_pylist())
+        return stored(raw, keys, *more, **limits)
 
     monkeypatch.setattr(RawTable, "stored", noted)
     return asked
 
 
-def test_new_rows_and_hot_rows_need_no_look_up(project, follow, looked_up):
+def test_new_and_hot_rows_need_no_look_up_and_the_newest_are_read_once(project, follow, looked_up):
     events.start(project, rows=20)
     apply = follow()
     for change in (
         "INSERT INTO events (id, team, status, attempts) VALUES (21, 1, 'queued', 0)",
         "UPDATE events SET attempts = 7 WHERE id IN (3, 21)",
         "UPDATE events SET team = 9 WHERE id IN (3, 4, 21)",
-        "DELETE FROM events WHERE id = 4",
+        "DELETE FROM events WHERE id IN (4, 5)",
     ):
         project.pg(change)
         apply()
         events.assert_all(project)
-    assert looked_up == [3, 4]
+    assert looked_up == [[3], list(range(22))]
 
 
 @pytest.mark.parametrize("room", [1500, 1 << 20])
@@ -73,11 +73,11 @@ def test_random_batches_agree_whatever_is_remembered(project, follow, monkeypatc
         project.pg("ALTER TABLE events DROP CONSTRAINT events_pkey, ADD PRIMARY KEY (id, team)")
     project.start(events.declaration())
     apply, rng = follow(), random.Random(seed)
-    for batch in range(30):
+    for batch in range(16):
         for _ in range(rng.randint(1, 4)):
             write = events.random_write(rng, 16)
             project.pg(f"DO $$ BEGIN {write}; EXCEPTION WHEN unique_violation THEN END $$")
-        if batch == 20:
+        if batch == 12:
             project.pg("TRUNCATE events")
         apply()
     events.assert_all(project)

@@ -57,7 +57,7 @@ class RawTable:
     def identity_sql(self) -> str:
         return ch_names(self.layout.key) if self.layout.key else f"toInt64({self.hash})"
 
-    def stored(self, keys: pa.Table, first: date, damaged: Days = NO_DAYS) -> pa.Table:
+    def stored(self, keys: pa.Table, first: date, damaged: Days = NO_DAYS, **limits: Any) -> pa.Table:
         """What is stored under these identities from day `first` on, with `_version` and the net sign.
 
         `damaged` days are searched directly too: a stray cancel row hides its key from the look-up table.
@@ -83,7 +83,7 @@ class RawTable:
                 f"GROUP BY {ch_names(layout.names)}, _version HAVING {NET} != 0"
             )
         settings = _FOR_FEW if len(keys) <= _FEW_KEYS else _FOR_MANY
-        found = self.clickhouse.arrow(sql, Rows.of(keys, self.identity), **settings)
+        found = self.clickhouse.arrow(sql, Rows.of(keys, self.identity), **settings | limits)
         return typed(found, layout.columns).cast(self.none_stored().schema)
 
     def none_stored(self) -> pa.Table:

@@ -10,14 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trueup.schema.layout import Layout
-from trueup.schema.matching import Indexes, index_of
+from trueup.schema.matching import Indexes, group_ids, index_of
 from trueup.schema.types import INTEGERS
+from trueup.store.raw import NET
 
 _TABLE_BYTES = 16 << 20
 _PROCESS_BYTES = 48 << 20
-MOST_ROWS_AT_ONCE = 50_000
+_MOST_ROWS_AT_ONCE = 50_000
 """A larger batch is a backlog, and would only push out the rows that are hot."""
 _MOST_CHUNKS = 32
+_SMALL_BATCH_ROWS = 5000
 LookUp = Callable[[pa.Table], pa.Table]
 _IN_USE = weakref.WeakSet["RecentRows"]()
 
@@ -54,7 +56,7 @@ class RecentRows:
     def keep(self, rows: pa.Table) -> None:
         """Each of these is all that is stored under its key, and that key is not kept yet."""
         room = self.room
-        if not (0 < rows.num_rows <= MOST_ROWS_AT_ONCE and rows.nbytes <= room):
+        if not (0 < rows.num_rows <= _MOST_ROWS_AT_ONCE and rows.nbytes <= room):
             return
         rows = rows.take(np.arange(rows.num_rows))  # a copy, or it would keep all of its batch in memory
         with self._lock:
@@ -63,6 +65,12 @@ class RecentRows:
             self._current = np.concatenate([self._current, np.ones(rows.num_rows, bool)])
             if self._rows[0].num_chunks > _MOST_CHUNKS or self._rows.nbytes > room:
                 self._shrink(self._rows.filter(self._current), room * 3 // 4)
+
+    def keep_found(self, rows: pa.Table) -> None:
+        """The answer to a look-up, unless it shows damage."""
+        if (rows[NET].to_numpy() == 1).all() and group_ids(rows.select(self._key)).max(initial=-1) + 1 == rows.num_rows:
+            self.forget(rows)
+            self.keep(rows)
 
     def _shrink(self, rows: pa.Table, room: int) -> None:
         while rows.nbytes > room and rows.num_rows:
@@ -73,7 +81,7 @@ class RecentRows:
         """The keys of these rows, or else all."""
         with self._lock:
             self.looked_up = None
-            if changed is None or changed.num_rows > 2 * MOST_ROWS_AT_ONCE:
+            if changed is None or changed.num_rows > 2 * _MOST_ROWS_AT_ONCE:
                 self._rows, self._current = None, np.zeros(0, bool)
             elif self._rows:
                 self._current[self._places(self._rows, changed)] = False
@@ -124,7 +132,7 @@ class HighestKey:
 
     def last_keys(self, count: int, keys: pa.Table) -> pa.Table | None:
         """The highest `count` values that the key can have, if one of `keys` is among them."""
-        if keys.column_names != [self._name] or self._highest is None or not (keys := self.perhaps_stored(keys)):
+        if keys.column_names != [self._name] or not (keys := self.perhaps_stored(keys)) or self._highest is None:
             return None
         first = max(self._highest - count + 1, 0)
         if pc.max(keys[0]).as_py() < first:
@@ -138,3 +146,19 @@ class HighestKey:
             self._raise_to(self._ask())
             self._has_asked = True
         return keys[:0] if self._highest is None else keys.filter(pc.less_equal(keys[self._name], self._highest))
+
+
+class NewestKeys:
+    """Updates gather on the newest rows. Reading them all once costs no more than a few small look-ups."""
+
+    def __init__(self, recent: RecentRows, highest: HighestKey) -> None:
+        self._recent, self._highest, self._batches = recent, highest, 0
+
+    def worth_keeping(self, keys: pa.Table, bytes_a_row: Callable[[], float]) -> pa.Table | None:
+        """It gives them once, with the second small batch that has one of them."""
+        if self._batches >= 2 or not self._recent.room or keys.num_rows > _SMALL_BATCH_ROWS:
+            return None
+        count = min(_MOST_ROWS_AT_ONCE, int(self._recent.room / 2 / max(bytes_a_row(), 1)))
+        newest = self._highest.last_keys(count, keys)
+        self._batches += bool(newest)
+        return newest if self._batches == 2 else None

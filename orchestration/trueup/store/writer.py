@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 
@@ -20,8 +21,8 @@ from trueup.schema.shards import source_field, source_target
 from trueup.schema.summaries import Summary
 from trueup.store.claim import Claim
 from trueup.store.ledger import Fact, Ledger
-from trueup.store.raw import NET, RawTable
-from trueup.store.recent import MOST_ROWS_AT_ONCE, HighestKey, RecentRows
+from trueup.store.raw import RawTable
+from trueup.store.recent import HighestKey, NewestKeys, RecentRows
 from trueup.store.rejected import RejectedRows
 from trueup.store.rows import Rows
 from trueup.store.states import Part, TableState
@@ -32,7 +33,6 @@ SLICE_BYTES = 48 << 20
 _LOAD_BYTES = 256 << 20
 _MOST_SLICE_ROWS = 250_000
 _MOST_IDLE_OPEN_DAYS = 128
-_SMALL_BATCH_ROWS = 5000
 _DAYS_OPENED_AHEAD = 30
 
 
@@ -99,7 +99,7 @@ class Writer:
         self.written = written or Written()
         self.recent = RecentRows(layout)
         self._highest = HighestKey(layout, self.raw.highest_key)
-        self._batches_on_newest = 0
+        self._newest = NewestKeys(self.recent, self._highest)
         self._stored_width: float | None = None
         self._widest = 0.0
         self._changed: set[Day] = set()
@@ -137,21 +137,10 @@ class Writer:
     def stored(self, keys: pa.Table, damaged: Days = NO_DAYS) -> pa.Table:
         if damaged:
             return self.raw.stored(keys, self.first_open_day, damaged)
-        self._keep_newest(keys)
+        if newest := self._newest.worth_keeping(keys, lambda: self.bytes_a_row):
+            with suppress(TrueupError):  # they may be far wider than most rows. Any other error comes again below
+                self.recent.keep_found(self.raw.stored(newest, self.first_open_day, max_result_bytes=self.recent.room))
         return self.recent.stored(keys, self.look_up)
-
-    def _keep_newest(self, keys: pa.Table) -> None:
-        """Updates gather on the newest rows. Reading them all once costs no more than a few small look-ups."""
-        if self._batches_on_newest >= 2 or not self.recent.room or keys.num_rows > _SMALL_BATCH_ROWS:
-            return
-        count = min(MOST_ROWS_AT_ONCE, int(self.recent.room / 2 / max(self.bytes_a_row, 1)))
-        if newest := self._highest.last_keys(count, keys.select(list(self.layout.key))):
-            self._batches_on_newest += 1
-            if self._batches_on_newest == 2:
-                rows = self.look_up(newest)
-                if (rows[NET].to_numpy() == 1).all() and len(rows[self.layout.key[0]].unique()) == rows.num_rows:
-                    self.recent.forget(rows)
-                    self.recent.keep(rows)
 
     def look_up(self, keys: pa.Table) -> pa.Table:
         keys = self._highest.perhaps_stored(keys)
