@@ -84,8 +84,8 @@ class _Shift:
         return all(each.dagster_run.run_id == self._run.run_id for each in oldest)
 
     def _is_relieved(self) -> bool:
-        started = dg.RunsFilter(job_name=self._run.job_name, statuses=[dg.DagsterRunStatus.STARTED])
-        return self._instance.get_runs_count(started) > 1
+        newest = [each.dagster_run for each in _runs(self._instance, self._run.job_name)[-1:]]
+        return any(each.run_id != self._run.run_id and each.status == dg.DagsterRunStatus.STARTED for each in newest)
 
     def _is_wanted_while_quiet(self) -> bool:
         sensor = _sensor_name(self._source)
