@@ -3,6 +3,8 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
+from pathlib import Path
 
 import clickhouse_connect
 import pytest
@@ -17,7 +19,8 @@ from trueup.local import engine
 from trueup.local.postgres import LocalPostgres
 
 _run, _numbers = secrets.token_hex(3), itertools.count()  # several runs may share a server
-# Tests kill processes, never the machine, so Postgres need not wait for the disk.
+# Tests kill processes, never the machine, so neither database need wait for the disk.
+_MEMORY = Path("/dev/shm")
 QUICK = {"fsync": "off", "max_prepared_transactions": "2"}
 
 
@@ -58,7 +61,8 @@ def clickhouse_url(tmp_path_factory):
     if url := os.environ.get("TRUEUP_TEST_CLICKHOUSE_URL"):
         yield url
         return
-    state = tmp_path_factory.mktemp("clickhouse")
+    has_room = _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > 8 << 30
+    state = Path(tempfile.mkdtemp(prefix="trueup-", dir=_MEMORY if has_room else tmp_path_factory.getbasetemp()))
     at = engine.ensure_running(state)
     yield f"http://{at.user}:{at.password}@{at.host}:{at.port}"
     engine.service(state).stop()

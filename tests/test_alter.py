@@ -157,6 +157,7 @@ def assert_equal(project):
     project.assert_same(f"SELECT {COLUMNS} FROM t", f"SELECT {COLUMNS} FROM t")
 
 
+@pytest.mark.extended
 def test_forms_that_change_no_row_leave_the_table_live(project):
     project.pg(SCHEMA)
     project.start("t:")

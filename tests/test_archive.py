@@ -58,6 +58,7 @@ def test_a_day_that_differs_from_its_seal_stays_and_a_killed_archiving_resumes(p
 
 
 @pytest.mark.xdist_group("s3")
+@pytest.mark.extended
 def test_a_backup_goes_to_s3_and_comes_back(project, s3):
     events.start(project, rows=30)
     place = project.run("backup", s3["url"].replace("s3:/", s3["endpoint"])).out.strip()

@@ -16,7 +16,7 @@ def servers(tmp_path_factory):
 
 @pytest.mark.xdist_group("chaos")
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("seed", sampled([1, 5, 4], keep=2))
+@pytest.mark.parametrize("seed", sampled([1, 5, 4]))
 def test_a_seed(servers, tmp_path, seed):
     counts = simulate(servers, tmp_path, seed).counts
     assert counts["planted faults"] and counts["kills of a command"]

@@ -113,6 +113,7 @@ def tls_front(tmp_path, clickhouse_url):
         )
 
 
+@pytest.mark.extended
 def test_tls_is_verified(project, tls_front, monkeypatch):
     url, certificate = tls_front
     monkeypatch.setenv("TEST_CLICKHOUSE", url)

@@ -34,6 +34,7 @@ def add_source(project, name, other):
         file.write(f"OTHER={other.url}\n")
 
 
+@pytest.mark.extended
 def test_postgres_stops_while_the_engine_hangs(make_project, own_postgres):
     own_postgres.start({"fsync": "off"})
     project = make_project(server=own_postgres, embedded=True)
@@ -132,6 +133,7 @@ def test_a_pooler_in_session_mode_serves_snapshots_and_leaves_no_idle_slot(proje
         project.assert_table("notes")
 
 
+@pytest.mark.extended
 def test_a_source_that_fails_stops_no_other(make_project):
     project, other = make_project(), make_project()
     project.pg(NOTES)

@@ -215,6 +215,7 @@ for _ in range(int(sys.argv[3])):
     "last_act",
     sampled(["manifest.snapshot(stream._stream.bucket)", "stream.count(by=['level'])", "stream.search('error')"]),
 )
+@pytest.mark.extended
 def test_no_thread_of_arrows_aborts_the_process_as_it_exits(tmp_path, last_act):
     logs = Logs(tmp_path / "workspace")
     logs.write(logs.random_lines(random.Random(1), 200))

@@ -180,6 +180,7 @@ def assert_checks_pass(project, marts):
         assert (name, report.faults, report.doubt) == (name, [], "") and report.days
 
 
+@pytest.mark.extended
 def test_expired_days_are_kept_and_never_overwritten_by_partial_ones(project):
     events.create(project, rows=900, days=30)
     marts = {name: FOLLOW_DAYS[name] for name in ("new_york", "weekly", "of_rollup")}

@@ -122,6 +122,7 @@ def test_hashes_join_across_tables_and_erase_takes_the_plain_value(project):
     project.run("verify", "--strict")
 
 
+@pytest.mark.extended
 def test_a_missing_or_changed_secret_is_refused_and_the_advice_changes_it(project, monkeypatch):
     project.pg(PEOPLE)
     project.start(visits())

@@ -85,6 +85,7 @@ def test_plan_names_what_the_source_does_not_have(project, declared, said):
     assert not (project.root / "ch_ddl").exists()
 
 
+@pytest.mark.extended
 def test_connection_faults_get_one_line_and_never_show_the_password(project):
     events.start(project)
     host, port = project.url.rpartition("@")[2], free_port()

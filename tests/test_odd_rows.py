@@ -44,6 +44,7 @@ def test_a_byte_that_is_not_utf8_sets_its_row_aside_until_it_is_corrected(make_p
     project.run("verify")
 
 
+@pytest.mark.extended
 def test_a_row_past_the_limit_is_set_aside_in_loads_streams_and_checks(project):
     project.pg("CREATE TABLE docs (id int PRIMARY KEY, body text, note text)")
     project.pg("INSERT INTO docs VALUES (1, repeat(repeat('x', 1000), 270000), 'loaded'), (2, 'small', 'kept')")

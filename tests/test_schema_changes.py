@@ -154,6 +154,7 @@ def test_a_new_tenant_time_and_rollup_are_swapped_in_and_no_reader_sees_a_wrong_
     project.run("verify")
 
 
+@pytest.mark.extended
 def test_with_leave_a_new_time_column_rebuilds_expired_days_from_the_source(project):
     events.create(project)
     project.pg("ALTER TABLE events ADD seen_at timestamptz; UPDATE events SET seen_at = created_at + interval '30 h'")

@@ -95,6 +95,7 @@ def test_a_bucket_stays_exact_while_some_of_its_days_are_sealed(project, monkeyp
     project.run("verify")
 
 
+@pytest.mark.extended
 def test_erase_reaches_ranked_values_and_elements(project, monkeypatch):
     monkeypatch.setattr("trueup.admin.erase._OLD_PARTS_PATIENCE", 0)
     start(project)

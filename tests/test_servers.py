@@ -72,6 +72,7 @@ def test_an_older_release_works_and_its_workspace_opens_on_the_newest(make_proje
     project.assert_same("SELECT id, other, day FROM odd", "SELECT id, other, day FROM odd")
 
 
+@pytest.mark.extended
 def test_a_table_above_the_size_that_may_be_dropped_is_rebuilt_and_dropped(project, clickhouse_url, monkeypatch):
     events.start(project)
     with front(clickhouse_url) as server:
@@ -152,6 +153,7 @@ def test_on_cloud_an_interrupted_insert_is_waited_for_on_any_replica(project, cl
     events.assert_all(project)
 
 
+@pytest.mark.extended
 def test_the_widest_demo_table_streams_through_nginx(project, clickhouse_url, tmp_path, monkeypatch):
     script = (REPOSITORY / "orchestration/trueup/demo/video.sql").read_text()
     project.pg(script.replace("generate_series(1, 40000)", "generate_series(1, 300)"))

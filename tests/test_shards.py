@@ -134,6 +134,7 @@ def test_a_source_that_is_down_or_paused_stops_no_other(estate):
 
 
 @pytest.mark.parametrize("point", sampled(["", "migration_ran:3", "before_adoption", "migration_ran:9"]))
+@pytest.mark.extended
 def test_a_table_gains_sources_and_loses_one(estate, point):
     """Its sealed days, its close and its rows that are set aside go with it."""
 

@@ -104,7 +104,6 @@ def resorted(declared):
             (rollup("events", "daily", by=["status"]), rollup("events", "daily", by=["attempts"])),
             (resorted, rollup("events", "daily", by=["attempts"])),
         ],
-        keep=2,
     ),
 )
 def test_a_table_that_both_changed_is_rebased_and_every_database_goes_on(team, changes):

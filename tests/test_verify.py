@@ -165,6 +165,7 @@ def test_verifies_under_hot_writes_raise_no_alarm_and_a_planted_fault_is_found(p
     events.assert_all(project)
 
 
+@pytest.mark.extended
 def test_backfills_under_live_writes_converge_and_a_second_changes_nothing(project):
     from trueup.days import EVERY_DAY
     from trueup.sync.connections import Connections
@@ -201,6 +202,7 @@ def test_mixed_case_keys_under_a_language_collation(project):
     project.assert_table("t")
 
 
+@pytest.mark.extended
 def test_a_rollup_added_and_then_changed_during_writes_equals_the_raw_table(project):
     events.create(project)
     tables = events.declaration()
