@@ -15,7 +15,13 @@ from trueup.demo.run import QUESTION
 from trueup.local.postgres import LocalPostgres
 from trueup.local.processes import Service
 
-pytestmark = [pytest.mark.dagster, pytest.mark.demo, pytest.mark.timeout(900), pytest.mark.xdist_group("demo")]
+pytestmark = [
+    pytest.mark.dagster,
+    pytest.mark.demo,
+    pytest.mark.extended,
+    pytest.mark.timeout(900),
+    pytest.mark.xdist_group("demo"),
+]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUANTILES = (
     "percentile_cont(0.5) WITHIN GROUP (ORDER BY {0}), percentile_cont(0.95) WITHIN "
