@@ -69,7 +69,7 @@ class HistoryTable:
         later = f"SELECT {key} FROM {self._events} AND {POSITION} > {position} AND {AT} > {at}"
         due, is_undone = f"{self._events} AND ({key}) NOT IN ({later})", f"{POSITION} = 0 AND {AT} > {at}"
         voids = f"SELECT {self._names}, {_event(AT, VOID, 0)} FROM {due} AND {is_undone}"
-        when = f"if({POSITION} = {position}, {AT}, greatest({at}, {AT} + 1))"
+        when = f"if({POSITION} = {position}, {AT}, greatest(toInt64({at}), {AT} + 1))"
         self._insert(
             writer, f"{self._ends(when, position, self._open(f'{due} AND NOT ({is_undone})'))} UNION ALL {voids}"
         )
