@@ -1,6 +1,7 @@
 """A follower's memory of the rows that it wrote must give what a look-up would."""
 
 import random
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -16,10 +17,10 @@ from trueup.workspace.folder import Workspace
 @pytest.fixture
 def follow(project):
     """Gives a function that starts a follower in this thread, which gives one that applies all that is committed."""
-    coordinators = []
 
-    def start(connections):
-        coordinators.append(coordinator := Coordinator(connections, "app", hurried=False))
+    def start():
+        connections = cleanup.enter_context(Connections(Workspace(project.root)))
+        coordinator = cleanup.enter_context(closing(Coordinator(connections, "app", hurried=False)))
 
         def apply():
             goal = connections.source("app").position()
@@ -28,11 +29,8 @@ def follow(project):
 
         return apply
 
-    opened = []
-    yield lambda: opened.append(Connections(Workspace(project.root))) or start(opened[-1])
-    for coordinator, connections in zip(coordinators, opened, strict=True):
-        coordinator.close()
-        connections.disconnect()
+    with ExitStack() as cleanup:
+        yield start
 
 
 @pytest.fixture
