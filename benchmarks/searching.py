@@ -1,13 +1,22 @@
 """Logs: writing beside a MergeTree with a text index, and searching beside ClickHouse on the same Parquet."""
 
+import os
 import statistics
+import subprocess
+import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 from rig import note, table
 from trueup import logs
+from trueup.local.processes import free_port
 from trueup.logs.manifest import snapshot
 
-DECLARATION = "version: 1\nlogs:\n  app: {time: timestamp, message: message}\n"
+DECLARATION = "version: 1\nlogs:\n  app: {}\n  shipped: {}\n"
+REQUEST_BYTES = 5 << 20
+CONNECTIONS = 4
 STRUCTURE = "timestamp DateTime64(3, 'UTC'), level String, service String, host String, status UInt16, message String"
 # A day of lines in the order of their time, each with a request id of its own. One in a hundred is an error.
 LINES = """
@@ -36,6 +45,31 @@ def timed(runs, work):
     return statistics.median(taken), result
 
 
+def ship(rig, path):
+    """Seconds for the file to go through `_bulk`. The client's own work is on the same cores, and counts."""
+    port, headers, lock = free_port(), {"Authorization": "Bearer bench"}, threading.Lock()
+    command = [sys.executable, "-m", "trueup", "logs", "serve", "--port", str(port)]
+
+    def send(file):
+        connection = HTTPConnection("127.0.0.1", port)
+        while True:
+            with lock:
+                if not (lines := file.read(REQUEST_BYTES) + file.readline()):
+                    return
+            body = (b"\n" + lines[:-1]).replace(b"\n", b'\n{"create":{}}\n')[1:] + b"\n"
+            connection.request("POST", "/shipped/_bulk", body, headers)
+            assert b'"errors":false' in connection.getresponse().read()[:40]
+
+    environment = os.environ | {"TRUEUP_LOGS_TOKEN": "bench"}
+    with subprocess.Popen(command, cwd=rig.root, env=environment, stderr=subprocess.PIPE) as server:
+        try:
+            assert b"Serving" in server.stderr.readline()
+            with path.open("rb") as file, ThreadPoolExecutor(CONNECTIONS) as threads:
+                return timed(1, lambda: list(threads.map(send, [file] * CONNECTIONS)))[0]
+        finally:
+            server.terminate()
+
+
 def measure(rig, runs):
     lines, path, clickhouse = 2 * rig.rows, rig.root / "lines.json", rig.clickhouse
     (rig.root / "trueup.yaml").write_text(DECLARATION)
@@ -44,6 +78,8 @@ def measure(rig, runs):
     clickhouse.run("CREATE DATABASE IF NOT EXISTS bench")
     clickhouse.run(INDEXED)
     rig.timed("ingest", rig.trueup, "logs", "ingest", "app", str(path))
+    shipping = ship(rig, path)
+    assert logs.connect("shipped", rig.root).count().rows == [{"count": lines}]
     rig.timed("compact", rig.trueup, "logs", "compact", "app")
     rig.timed("insert", clickhouse.run, f"INSERT INTO bench.logs SELECT * FROM file('{path}', JSONEachRow)")
     path.unlink()
@@ -58,6 +94,7 @@ def measure(rig, runs):
                 f"{theirs / ours:.1f}x",
                 f"{rig.median('ingest', 'peak_mb'):.0f} MB",
             ],
+            [f"`_bulk`, at {ours / shipping:.2f} of that rate", f"{shipping:.0f} s", f"{theirs / shipping:.1f}x", ""],
             ["Inserting into a MergeTree with a text index", f"{theirs:.0f} s", "", ""],
             ["Compacting, later", f"{rig.median('compact'):.0f} s", "", f"{rig.median('compact', 'peak_mb'):.0f} MB"],
         ],

@@ -15,15 +15,17 @@ import yaml
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from harness import wait_for
 from trueup import logs
 from trueup.local.conda import installed
 from trueup.local.processes import Service, free_port
+from trueup.logs import coordinator, worker
 from trueup.logs.stream import Sizes
-from trueup.logs.worker import handler
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 KEYS = {"AWS_ACCESS_KEY_ID": "test-id", "AWS_SECRET_ACCESS_KEY": "test-secret-key", "AWS_REGION": "us-east-1"}
-SMALL = Sizes(group_rows=16, file_bytes=9000, round_bytes=30_000, shard_terms=60, grace_seconds=0)
+SMALL = Sizes(group_rows=16, file_bytes=9000, round_bytes=30_000, shard_entries=60, grace_seconds=0)
+HANDLERS = {"search": worker.handler, "coordinate": coordinator.handler}
 WORDS = [
     "error",
     "Error",
@@ -42,13 +44,13 @@ WORDS = [
 class Logs:
     """A workspace with one stream, and every line that was given to it."""
 
-    def __init__(self, root, archive=None, sizes=SMALL):
+    def __init__(self, root, archive=None, sizes=SMALL, others=None, **keys):
         self.root, self.lines = root, []
         root.mkdir(exist_ok=True)
         declared = {
             "version": 1,
             "archive": archive or {},
-            "logs": {"app": {"time": "timestamp", "message": "message"}},
+            "logs": {"app": {"time": "timestamp", "message": "message", **keys}, **(others or {})},
         }
         (root / "trueup.yaml").write_text(yaml.safe_dump(declared))
         self.api = logs.connect("app", root)
@@ -174,14 +176,15 @@ def seaweedfs(folder):
 
 @contextmanager
 def lambda_stand_in():
-    """The Invoke API, in front of the real handler. `faults` are answered first, one for each call."""
+    """The Invoke API, in front of the real handlers. `faults` are answered first, one for each call."""
 
     class Invoke(BaseHTTPRequestHandler):
         def do_POST(self):
             event = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.calls.append(event)
             fault = server.faults.pop(0) if server.faults else None
-            if self.path != "/2015-03-31/functions/search/invocations":
+            handler = HANDLERS.get(self.path.removeprefix("/2015-03-31/functions/").removesuffix("/invocations"))
+            if not handler:
                 self.answer(404, {"Message": "Function not found"}, {"x-amzn-ErrorType": "ResourceNotFoundException"})
             elif fault == "throttled":
                 self.answer(429, {"message": "Rate exceeded"}, {"x-amzn-ErrorType": "TooManyRequestsException"})
@@ -206,3 +209,10 @@ def lambda_stand_in():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
+
+
+def serve(project, port, **environment):
+    """`trueup logs serve`, once it listens."""
+    server = project.spawn("logs", "serve", "--port", port, **environment)
+    wait_for(lambda: "Serving" in server.log.read_text(), "the server")
+    return server

@@ -2,14 +2,17 @@
 
 import gzip
 import json
+import os
 import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
+import duckdb
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -19,6 +22,7 @@ from harness import Project, sampled
 from logs import KEYS, SMALL, START, Logs, lambda_stand_in
 from trueup.errors import TrueupError
 from trueup.logs import manifest
+from trueup.logs.compact import is_due
 from trueup.logs.manifest import snapshot
 from trueup.logs.revision import Revision
 from trueup.logs.stream import stream_of
@@ -107,6 +111,16 @@ def test_workers_on_lambda_are_retried_and_a_partial_answer_is_an_error(tmp_path
         server.faults += ["throttled", "crashed"]
         logs.assert_searches(rng, 4)
         assert not server.faults and KEYS["AWS_SECRET_ACCESS_KEY"] not in str(server.calls)
+        remote = Logs(tmp_path / "remote", s3 | {"lambda_function": "search", "lambda_coordinator": "coordinate"})
+        remote.lines, server.calls[:], server.faults[:] = logs.lines, [], ["throttled"]
+        remote.assert_searches(rng, 2)
+        roles = [call["role"] for call in server.calls]
+        assert roles.count("coordinator") == 5 and "worker" in roles
+        assert remote.api.count(metrics=["p50(n)", "count_distinct(n)"]).rows == [
+            {"count": 230, "p50(n)": 114.5, "count_distinct(n)": 230}
+        ]
+        with pytest.raises(TrueupError, match=r"coordinator\.handler"):
+            Logs(tmp_path / "swapped", s3 | {"lambda_coordinator": "search"}).api.search()
         server.faults += ["crashed"] * 99
         with pytest.raises(TrueupError, match=r"no whole answer.*timed out"):
             logs.api.count("error", workers=2)
@@ -125,17 +139,24 @@ def test_files_as_people_save_them_and_lines_that_are_set_aside(cli):
         {"timestamp": 1772323202000, "message": "three", "ok": True},
         {"timestamp": "2026-03-01T00:00:03.123456789Z", "message": 4},
     ]
-    bad = [b"{", b"[1]", b'{"message": "untimed"}', b'{"timestamp": "03/01/2026"}', b'{"a":' * 5000, b'{"x": "\xff"}']
+    bad = [
+        b"{",
+        b"[1]",
+        b'{"timestamp": "9999-12-31T23:59:59-05:00"}',
+        b'{"timestamp": "03/01/2026"}',
+        b'{"a":' * 5000,
+        b'{"x": "\xff"}',
+    ]
     text = b"\xef\xbb\xbf" + b"\r\n\r\n".join([json.dumps(line).encode() for line in good] + bad)
     (cli.root / "a.gz").write_bytes(gzip.compress(text))
     said = cli.run("logs", "ingest", "app", "a.gz", expect=1)
     assert said.out == "4 lines stored, 6 set aside.\n" and "a.gz, line 9: it is not JSON" in said.err
     assert list(map(json.loads, cli.run("logs", "search", "app", "").out.splitlines())) == good[::-1]
-    [kept] = logs.stream.bucket.folder.glob("rejected/*")
-    assert [json.loads(line)["line"] for line in kept.read_text().splitlines()] == [9, 11, 13, 15, 17, 19]
+    kept = [line for path in logs.stream.bucket.folder.glob("rejected/*") for line in path.read_text().splitlines()]
+    assert sorted(json.loads(line)["line"] for line in kept) == [9, 11, 13, 15, 17, 19]
 
     parquet.write_table(
-        pa.table({"timestamp": [START, None], "message": ["Five", "six"], "http": [{"status": 200}] * 2}),
+        pa.table({"timestamp": [START.isoformat(), "soon"], "message": ["Five", "six"], "http": [{"status": 200}] * 2}),
         cli.root / "b",
     )
     (cli.root / "cut.gz").write_bytes(gzip.compress(text)[:12])
@@ -153,7 +174,7 @@ def test_files_as_people_save_them_and_lines_that_are_set_aside(cli):
     for query, problem in (
         ('"a', "not closed"),
         ("a OR", "lacks a word"),
-        ("a*b", "not supported"),
+        ("a~2", "not supported"),
         ("(" * 99, "nested"),
     ):
         assert problem in cli.run("logs", "search", "app", query, expect=2).err
@@ -163,12 +184,13 @@ def test_files_as_people_save_them_and_lines_that_are_set_aside(cli):
 def test_erase_reaches_every_copy_of_a_line(cli, archive):
     rng, logs = random.Random(3), Logs(cli.root, archive)
     for how in ("ingest", "ingest", "landing"):
-        logs.write([line | {"user": f"person-{line['n'] % 3}"} for line in logs.random_lines(rng, 30)], how)
+        users = [(line, f"person-{line['n'] % 3}") for line in logs.random_lines(rng, 30)]
+        logs.write([line | {"user": user if line["n"] % 2 else ["admin", user]} for line, user in users], how)
         if len(logs.lines) == 30:
             cli.run("logs", "compact", "app")
     logs.stream.bucket.put("landing/bad.json", b'{"user": "person-1"\n')
     assert "the archive: 30 stored rows" in cli.run("erase", "app", "user=person-1").out
-    logs.lines = [line for line in logs.lines if line["user"] != "person-1"]
+    logs.lines = [line for line in logs.lines if "person-1" not in line["user"]]
     logs.assert_searches(rng, 3)
     bucket = logs.stream.bucket
     for each in bucket.listed(""):
@@ -176,6 +198,28 @@ def test_erase_reaches_every_copy_of_a_line(cli, archive):
         assert "person-1" not in str(
             parquet.read_table(pa.BufferReader(data)).to_pylist() if data[:4] == b"PAR1" else data
         )
+
+
+def test_retention_removes_whole_days_and_other_tools_are_told_the_live_files(cli):
+    logs, midnight = Logs(cli.root), datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    times = [midnight - timedelta(days=days, microseconds=early) for days in (0, 2, 3) for early in (0, 1)]
+    logs.write([{"timestamp": at.isoformat(), "n": n} for n, at in enumerate(times)])
+    logs.stream.bucket.put("rejected/old.jsonl", b"{}")
+    os.utime(logs.stream.bucket.folder / "rejected/old.jsonl", (0, 0))
+    logs = Logs(cli.root, sizes=replace(SMALL, grace_seconds=600), retention_days=2)
+    assert [line["n"] for line in logs.api.search().rows] == [0, 1, 2]
+    with pytest.raises(TrueupError, match="logs compact app"):
+        logs.api.files()
+    assert logs.api.compact().expired == 3 and not logs.stream.bucket.listed("rejected")
+    assert logs.api.count().rows == [{"count": 3}] and not is_due(logs.stream)
+    assert is_due(replace(logs.stream, retention_days=1))
+
+    again = logs.api.ingest(cli.root / "lines.json")
+    assert (again.lines, again.set_aside) == (3, 3) and "retention_days" in again.first_problem
+    logs.api.compact()
+    listed = cli.run("logs", "files", "app").out.split()
+    assert len(listed) < len(logs.stream.bucket.listed("data"))
+    assert duckdb.execute("SELECT count(*), sum(n) FROM read_parquet(?)", [listed]).fetchall() == [(6, 6)]
 
 
 @pytest.mark.dagster
@@ -190,7 +234,7 @@ def test_the_sensor_launches_the_compactor_once_lines_have_waited(tmp_path, monk
             return definitions.resolve_sensor_def("app_lines").evaluate_tick(context).run_requests
 
         assert not requests()
-        monkeypatch.setattr("trueup.defs.logs._PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("trueup.logs.compact._PATIENCE_SECONDS", 0)
         assert requests()
         assert definitions.resolve_job_def("trueup_compact_app").execute_in_process(instance=instance).success
         assert not requests() and logs.api.count().answer.files == 0
@@ -199,7 +243,7 @@ def test_the_sensor_launches_the_compactor_once_lines_have_waited(tmp_path, monk
 EXITS = """
 import os, sys
 from trueup import logs
-from trueup.logs import compact, manifest, pools, search
+from trueup.logs import api, manifest
 
 stream = logs.connect("app", sys.argv[1])
 sys.setswitchinterval(5)  # another thread that needs the interpreter now waits until it is exiting

@@ -121,6 +121,7 @@ def test_a_released_workspace_backup_archive_and_join_go_on_and_a_released_progr
     assert len(project.pg(PAIRS)) == 3, "two pairs need a record that the release left waiting"
     assert_equals_postgres(project)
     project.run("logs", "compact", "app")
+    assert "files: 0 opened" in project.run("logs", "search", "app", "absent", "--explain").err, "it is indexed anew"
     assert int(project.run("logs", "search", "app", "timeout", "--count").out) == len(lines)
 
     project.run("restore", backup, "--replace")

@@ -1,16 +1,10 @@
 """A log stream is an asset, and materializing it compacts. A sensor does that when enough has been written."""
 
-import time
-
 import dagster as dg
 
 from trueup.defs.graph import GROUP, PREFIX, Graph, is_running, reporting_to
 from trueup.errors import TrueupError
 from trueup.schema.slugs import slug
-
-_PATIENCE_SECONDS = 120
-_ENOUGH_BYTES = 32 << 20
-_ENOUGH_FILES = 50
 
 
 def log_definitions(graph: Graph, name: str) -> dg.Definitions:
@@ -27,6 +21,7 @@ def log_definitions(graph: Graph, name: str) -> dg.Definitions:
         counts = {
             "lines": done.lines,
             "set aside": done.set_aside,
+            "expired": done.expired,
             "files": done.files,
             "most over an instant": done.depth,
         }
@@ -36,7 +31,7 @@ def log_definitions(graph: Graph, name: str) -> dg.Definitions:
         name=f"{slug(name)}_lines", job=job, minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        """Launches the compactor once lines have waited two minutes, or many have. Otherwise it deletes old files."""
+        """Launches the compactor once lines have waited, or a day has expired. Otherwise it deletes old files."""
         if is_running(context.instance, job.name):
             return dg.SkipReason("The compactor is running.")
         try:
@@ -49,15 +44,10 @@ def log_definitions(graph: Graph, name: str) -> dg.Definitions:
 
 
 def _is_due(graph: Graph, name: str) -> bool:
-    from trueup.logs.manifest import snapshot
+    from trueup.logs.compact import is_due
     from trueup.logs.revision import sweep
     from trueup.logs.stream import stream_of
 
     stream = stream_of(graph.reloaded(), name)
     sweep(stream, stream.sizes.grace_seconds)
-    now = snapshot(stream.bucket)
-    paths = {file.path for file in now.waiting}
-    waiting = [each for each in now.listed if each.path in paths]
-    overdue = any(each.modified < time.time() - _PATIENCE_SECONDS for each in waiting)
-    unfinished = any(not file.index for file in now.manifest.files)
-    return overdue or unfinished or len(waiting) >= _ENOUGH_FILES or sum(each.size for each in waiting) >= _ENOUGH_BYTES
+    return is_due(stream)

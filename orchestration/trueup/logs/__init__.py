@@ -1,7 +1,7 @@
 """Logs and expired days: Parquet on object storage. Writing and searching share nothing but the bucket."""
 
 import os
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +13,11 @@ if TYPE_CHECKING:
 
 __all__ = ["TrueupError", "connect"]
 
-if not all(map(find_spec, ("datafusion", "obstore", "tantivy"))):
-    raise TrueupError("Logs and the archive are an extra. In a clone of Trueup, run: pip install '.[logs]'")
+try:
+    for _module in ("obstore", "backports.zstd"):
+        import_module(_module)
+except ImportError:
+    raise TrueupError("Logs and the archive are an extra. In a clone of Trueup, run: pip install '.[logs]'") from None
 
 
 def connect(stream: str, workspace: str | os.PathLike[str] = ".") -> "Logs":

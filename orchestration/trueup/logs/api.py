@@ -1,27 +1,32 @@
 """The handle that programs and the command line use."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trueup.errors import TrueupError
 from trueup.logs import syntax
+from trueup.logs.columns import GIVEN_ID, ID, TIME, related
+from trueup.logs.compact import Compacted, compact
 from trueup.logs.conditions import Condition, all_of, time_is
 from trueup.logs.ingest import Ingested, ingest
+from trueup.logs.manifest import live_paths
+from trueup.logs.metrics import metric
+from trueup.logs.questions import NEWEST_FIRST, Answer, Question
+from trueup.logs.searcher import Searcher
 from trueup.logs.stream import stream_of
+from trueup.logs.tail import follow
+from trueup.logs.tallies import Key, Tally
 from trueup.logs.times import Every, moment, typed_time
 from trueup.progress import log
 from trueup.workspace.folder import Workspace
+from trueup.workspace.sections import suggestion
 
-if TYPE_CHECKING:
-    from trueup.logs.compact import Compacted
-    from trueup.logs.questions import Question
-    from trueup.logs.search import Answer, Coordinator
-
+_MANY_WAITING = 500
 MOST_HITS = 10_000
 When = str | datetime | None
 
@@ -32,7 +37,7 @@ class Result:
 
     rows: list[dict[str, Any]]
     """One dict for each line, or for each group."""
-    answer: "Answer" = field(repr=False)
+    answer: Answer = field(repr=False)
 
     def explain(self) -> str:
         """How many files, row groups and bytes were read."""
@@ -44,35 +49,40 @@ class Result:
 
 
 class Logs:
-    """Get one from `connect`. Threads may share it. Writing does not load the search engines."""
+    """Get one from `connect`. Threads may share it."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
         self._workspace, self._stream = workspace, stream_of(workspace, name)
 
     @cached_property
-    def _coordinator(self) -> "Coordinator":
-        from trueup.logs.pools import pool_of
-        from trueup.logs.search import Coordinator
+    def _searcher(self) -> Searcher:
+        return Searcher(self._workspace, self._stream)
 
-        return Coordinator(self._stream, *pool_of(self._workspace, self._stream))
-
-    def ingest(self, path: str | os.PathLike[str]) -> Ingested:
-        """Store a file of JSON lines, gzipped or not, or of Parquet. Its lines are searchable when this returns."""
+    def ingest(
+        self, path: str | os.PathLike[str], *, format: str | None = None, time_format: str | None = None
+    ) -> Ingested:
+        """Store a file of lines or of Parquet. They are searchable when this returns."""
         with Path(path).open("rb") as file:
-            return ingest(self._stream, file, str(path))
+            return ingest(self._stream, file, str(path), format, time_format)
 
-    def compact(self) -> "Compacted":
-        """Merge the files that are waiting into sorted, indexed ones."""
-        from trueup.logs.compact import compact
-
+    def compact(self) -> Compacted:
+        """Merge the files that are waiting into sorted, indexed ones, and remove expired days."""
         return compact(self._stream)
+
+    def files(self) -> list[str]:
+        """The paths or S3 addresses of the Parquet files that hold each line once."""
+        return [f"{self._stream.bucket.url}/{path}" for path in live_paths(self._stream)]
+
+    def tail(self, query: str = "", *, lines: int = 10) -> Iterator[dict[str, Any]]:
+        """The newest matching lines, oldest first, and then each one that arrives. It never ends."""
+        if not 0 <= lines <= MOST_HITS:
+            raise TrueupError(f"lines must be from 0 to {MOST_HITS:,}.")
+        return (hit.record for hit in follow(self._searcher, self._condition(query, None, None), lines))
 
     def search(
         self, query: str = "", *, since: When = None, until: When = None, limit: int = 100, workers: int | None = None
     ) -> Result:
         """The newest matching lines, newest first."""
-        from trueup.logs.questions import NEWEST_FIRST, Question
-
         if not 1 <= limit <= MOST_HITS:
             raise TrueupError(f"limit must be from 1 to {MOST_HITS:,}. For more, search again with an earlier `until`.")
         answer = self._ask(Question(self._condition(query, since, until), NEWEST_FIRST, limit), workers)
@@ -86,34 +96,43 @@ class Logs:
         until: When = None,
         by: Sequence[str] = (),
         every: str | None = None,
+        metrics: Sequence[str] = (),
         workers: int | None = None,
     ) -> Result:
-        """Rows of `bucket`, the `by` fields' text and `count`, by time and then largest first. No group is empty."""
-        from trueup.logs.questions import Groups, Question, add
+        """Rows of `bucket`, the `by` fields' text, `count` and the metrics, by time and then largest first.
 
+        No group is empty. A metric is written as `avg(ms)`, with sum, min, max, p95 or count_distinct too.
+        """
         by, buckets = [by] if isinstance(by, str) else list(dict.fromkeys(by)), Every(every) if every else None
-        names = ["bucket", *by, "count"] if buckets else [*by, "count"]
+        asked = {text: metric(text) for text in ([metrics] if isinstance(metrics, str) else metrics)}
+        names = ["bucket", *by, "count", *asked] if buckets else [*by, "count", *asked]
         if len(set(names)) < len(names):
             raise TrueupError("The result has its own `count` and `bucket`, so it cannot also be grouped by one.")
-        answer = self._ask(
-            Question(self._condition(query, since, until), by=tuple(by), step=buckets.step if buckets else 0), workers
-        )
-        groups: Groups = {} if len(names) > 1 else {(): 0}
-        add(
-            groups,
-            (((moment(buckets.start(key[0])), *key[1:]) if buckets else key, n) for key, n in answer.groups.items()),
-        )
-        ordered = sorted(groups.items(), key=lambda group: (group[0][: bool(buckets)], -group[1], str(group[0])))
-        return Result([dict(zip(names, (*key, count), strict=True)) for key, count in ordered], answer)
+        keys = (*([Key(TIME, buckets.step)] if buckets else []), *map(Key, by))
+        labels = [buckets.start if buckets and key.step else None for key in keys]
+        tallies = tuple(dict.fromkeys([Tally(keys), *(Tally(keys, m.keeps, m.field) for m in asked.values())]))
+        answer = self._ask(Question(self._condition(query, since, until), tallies=tallies), workers)
+        found = {tally: tally.read(table, labels) for tally, table in zip(tallies, answer.tallies, strict=True)}
+        counts = found[Tally(keys)] or ({} if keys else {(): 0})
+        rows = []
+        for group in sorted(counts, key=lambda group: (group[: bool(buckets)], -counts[group], str(group))):
+            values = [m.value(found[Tally(keys, m.keeps, m.field)].get(group)) for m in asked.values()]
+            shown = (moment(group[0]), *group[1:]) if buckets else group
+            rows.append(dict(zip(names, (*shown, counts[group], *values), strict=True)))
+        return Result(rows, answer)
 
     def _condition(self, query: str, since: When, until: When) -> Condition:
         edges = [
             time_is(op, typed_time(at, name)) for op, at, name in ((">=", since, "since"), ("<", until, "until")) if at
         ]
-        return all_of([*edges, syntax.parse(query, self._stream.searched, self._stream.time)])
+        return all_of([*edges, syntax.parse(query, self._stream.searched, [self._stream.time])])
 
-    def _ask(self, question: "Question", workers: int | None) -> "Answer":
-        answer = self._coordinator.ask(question, workers)
+    def _ask(self, question: Question, workers: int | None) -> Answer:
+        answer = self._searcher.ask(question, workers)
+        if answer.stored_files and not (answer.hits or (answer.tallies and all(answer.tallies))):
+            self._warn_of_unknown(question.fields)
+        if answer.waiting_files > _MANY_WAITING:
+            log.warning("%d files wait to be compacted, which slows every search", answer.waiting_files)
         if answer.unreadable:
             log.warning(
                 "%d lines or files in %s/landing cannot be read, and are left out",
@@ -121,3 +140,10 @@ class Logs:
                 self._stream.bucket.url,
             )
         return answer
+
+    def _warn_of_unknown(self, asked: list[str]) -> None:
+        known = self._searcher.kinds()
+        for name in asked:
+            if name not in (TIME, ID, GIVEN_ID, "_id") and not related(known, [name]):
+                hint = suggestion(name, list(known)[:50])
+                log.warning("No line has a field %r. Text with a colon needs double quotes. %s", name, hint)

@@ -101,10 +101,14 @@ class Bucket:
 
     def _sync(self, path: str) -> None:
         for each in (self.folder / path, (self.folder / path).parent) if self.folder else ():
-            with suppress(FileNotFoundError):  # a compactor has it already
+            try:
                 descriptor = os.open(each, os.O_RDONLY)
                 os.fsync(descriptor)
                 os.close(descriptor)
+            except FileNotFoundError:  # a compactor has it already
+                pass
+            except OSError as error:
+                raise TransientError(f"Cannot write to the archive at {self.url}: {error}") from None
 
     def delete(self, path: str) -> None:
         with suppress(VanishedError), self._explained(path):

@@ -1,7 +1,8 @@
-"""Fields as columns. A field may have several types, each in a column of its own, and searches see its text."""
+"""Fields as columns. A field may have several types, each in a column of its own."""
 
+import json
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import orjson
 import pyarrow as pa
@@ -11,43 +12,90 @@ TIME = "_tu_time"
 """Unix microseconds. The line's own time field is kept as it came."""
 ID = "_tu_id"
 """Orders lines that share a time. It is given once, and compaction keeps it."""
+COUNT = "_tu_count"
+"""In a cube, how many lines a row stands for."""
+GIVEN_ID = "_bulk_id"
+"""The field with the `_id` that a shipper gave."""
 JSON = pa.json_()
 Kind = Literal["text", "long", "double", "other"]
+
+
+class Variant(NamedTuple):
+    """What one column holds. `keys` lead to the value in the line as it was sent, and may have dots of their own."""
+
+    keys: tuple[str, ...]
+    type: pa.DataType
+
+    @property
+    def field(self) -> str:
+        return ".".join(self.keys)
 
 
 def field_of(column: pa.Field) -> str:
     return str((column.metadata or {}).get(b"field", column.name.encode()).decode())
 
 
-def schema_of(variants: Iterable[tuple[str, pa.DataType]]) -> pa.Schema:
-    """A field's first type gets its plain name."""
+def variant_of(column: pa.Field) -> Variant:
+    keys = (column.metadata or {}).get(b"keys")
+    return Variant(tuple(orjson.loads(keys) if keys else field_of(column).split(".")), column.type)
+
+
+def schema_of(variants: Iterable[Variant]) -> pa.Schema:
+    """A field's first variant gets its plain name."""
     variants, columns = list(variants), dict[str, pa.Field]()
-    plain = {field for field, _ in variants}
-    for field, type_ in variants:
-        name = field
+    plain = {each.field for each in variants}
+    for each in variants:
+        name = field = each.field
         while name in columns or (name != field and name in plain):
             name += "#"
-        columns[name] = pa.field(name, type_, metadata=None if name == field else {"field": field})
+        metadata = {} if name == field else {"field": field}
+        if any("." in key for key in each.keys):
+            metadata["keys"] = orjson.dumps(each.keys).decode()
+        columns[name] = pa.field(name, each.type, metadata=metadata or None)
     return pa.schema(columns.values())
 
 
 def merged(tables: Sequence[pa.Table]) -> pa.Table:
-    def variants(table: pa.Table) -> list[tuple[str, pa.DataType]]:
-        return [(field_of(column), column.type) for column in table.schema]
+    if all(table.schema.equals(tables[0].schema, check_metadata=True) for table in tables):
+        return pa.concat_tables(tables)
+    owned = [dict(zip(map(variant_of, table.schema), table.columns, strict=True)) for table in tables]
+    every = list(dict.fromkeys(variant for own in owned for variant in own))
+    schema = schema_of(every)
+    return pa.concat_tables(
+        pa.table([own[each] if each in own else pa.nulls(len(table), each.type) for each in every], schema=schema)
+        for table, own in zip(tables, owned, strict=True)
+    )
 
-    every = list(dict.fromkeys(each for table in tables for each in variants(table)))
-    schema, parts = schema_of(every), []
-    for table in tables:
-        own = dict(zip(variants(table), table.columns, strict=True))
-        parts.append(
-            pa.table([own[each] if each in own else pa.nulls(len(table), each[1]) for each in every], schema=schema)
-        )
-    return pa.concat_tables(parts)
+
+def with_field(rows: pa.Table, field: str, values: pa.Array) -> pa.Table:
+    """Rows for which `values` has NULL keep what they had."""
+    columns = dict(zip(map(variant_of, rows.schema), rows.columns, strict=True))
+    variant = Variant(tuple(field.split(".")), values.type)
+    columns[variant] = pc.coalesce(values, columns[variant]) if variant in columns else values
+    return pa.table(list(columns.values()), schema=schema_of(columns))
 
 
 def columns_of(schema: pa.Schema, fields: Iterable[str]) -> list[str]:
     fields = set(fields)
     return [column.name for column in schema if field_of(column) in fields]
+
+
+def related(stored: Iterable[str], asked: Iterable[str]) -> list[str]:
+    """The stored fields that bear on those asked for: the same, an object's members, and arrays that may hold them."""
+    dotted = tuple(f"{field}." for field in asked)
+    return [each for each in stored if f"{each}.".startswith(dotted) or any(d.startswith(f"{each}.") for d in dotted)]
+
+
+def related_columns(schema: pa.Schema, asked: Iterable[str]) -> list[str]:
+    return columns_of(schema, related(map(field_of, schema), asked))
+
+
+def is_nested(type_: pa.DataType) -> bool:
+    return bool(type_ == JSON or pa.types.is_nested(type_))
+
+
+def is_number(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_))
 
 
 def kinds_of(schema: pa.Schema) -> dict[str, Kind]:
@@ -65,11 +113,12 @@ def either(one: Kind, other: Kind) -> Kind:
 
 
 def text_of(table: pa.Table, field: str) -> pa.Array:
-    texts = [_text(table[name].combine_chunks()) for name in columns_of(table.schema, [field])]
+    """One text for each row. An array's is its JSON."""
+    texts = [as_text(table[name].combine_chunks()) for name in columns_of(table.schema, [field])]
     return texts[0] if len(texts) == 1 else pc.coalesce(*texts, pa.nulls(len(table), pa.string()))
 
 
-def _text(values: pa.Array) -> pa.Array:
+def as_text(values: pa.Array) -> pa.Array:
     if values.type == JSON:
         return values.storage
     if pa.types.is_nested(values.type):
@@ -94,8 +143,18 @@ def records(table: pa.Table) -> list[dict[str, Any]]:
         field, values, type_ = field_of(column), chunks.combine_chunks(), column.type
         plain = pa.types.is_integer(type_) or pa.types.is_boolean(type_)
         plain |= pa.types.is_floating(type_) and pc.all(pc.is_finite(values)).as_py() is not False
-        nested = type_ == JSON or pa.types.is_nested(type_)
-        for record, value in zip(found, (values if plain else _text(values)).to_pylist(), strict=True):
+        nested = is_nested(type_)
+        for record, value in zip(found, (values if plain else as_text(values)).to_pylist(), strict=True):
             if value is not None:
-                record[field] = orjson.loads(value) if nested else value
+                record[field] = json.loads(value) if nested else value  # orjson would round a long integer
+    return found
+
+
+def dotted_keys(table: pa.Table) -> list[dict[str, Sequence[str]]]:
+    """For each row, the keys of those fields whose dots do not all stand for nesting."""
+    found: list[dict[str, Sequence[str]]] = [{} for _ in range(len(table))]
+    for column in (column for column in table.schema if b"keys" in (column.metadata or {})):
+        variant = variant_of(column)
+        for place in pc.indices_nonzero(table[column.name].is_valid()).to_pylist():
+            found[place][variant.field] = variant.keys
     return found

@@ -1,20 +1,28 @@
 """The compactor. Its aim is that one file covers any one instant, not that files are few."""
 
 import hashlib
+import time
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from trueup.logs import files
+from trueup.errors import TrueupError
+from trueup.logs import files, index
+from trueup.logs.chunks import UnreadableError
 from trueup.logs.columns import TIME, merged
 from trueup.logs.files import LANDING, DataFile, Gatherer
 from trueup.logs.ingest import REJECTED, set_aside
-from trueup.logs.inputs import UnreadableError
 from trueup.logs.manifest import snapshot, written
-from trueup.logs.revision import Revision, revised, sweep
+from trueup.logs.revision import Revision, in_order, revised, sweep
 from trueup.logs.stream import Stream
 from trueup.progress import log
+
+_PATIENCE_SECONDS = 120
+_ENOUGH_BYTES = 32 << 20
+_ENOUGH_FILES = 50
+_LOOK_SECONDS = 30
+_REINDEXED_A_ROUND = 16
 
 
 @dataclass
@@ -29,21 +37,79 @@ class Compacted:
     """How many files the stream has now."""
     depth: int = 0
     """The most files that cover one instant."""
+    expired: int = 0
+    """How many lines it removed, as older than `retention_days`."""
+
+
+def is_due(stream: Stream) -> bool:
+    """Whether lines have waited two minutes, or many have, or a day has expired, or a compaction is unfinished."""
+    now, kept_from = snapshot(stream.bucket), stream.kept_from()
+    paths = {file.path for file in now.waiting}
+    waiting = [each for each in now.listed if each.path in paths]
+    return (
+        any(each.modified < time.time() - _PATIENCE_SECONDS for each in waiting)
+        or len(waiting) >= _ENOUGH_FILES
+        or sum(each.size for each in waiting) >= _ENOUGH_BYTES
+        or any(file.index_format < index.FORMAT or _has_expired(file, kept_from) for file in now.manifest.files)
+        or bool(_expired_rejects(stream, kept_from))
+    )
+
+
+def keep_compacting(streams: list[Stream]) -> None:
+    """What the sensor does, for a server that runs without Dagster."""
+    while True:
+        for stream in streams:
+            try:
+                sweep(stream, stream.sizes.grace_seconds)
+                if is_due(stream):
+                    compact(stream)
+            except (TrueupError, OSError) as error:
+                log.warning("%s is not compacted, and will be tried again. %s", stream.name, error)
+        time.sleep(_LOOK_SECONDS)
+
+
+def _has_expired(file: DataFile, kept_from: int | None) -> bool:
+    return kept_from is not None and file.last < kept_from
+
+
+def _expired_rejects(stream: Stream, kept_from: int | None) -> list[str]:
+    """A line that was set aside may have no time, so it goes by when that happened."""
+    if kept_from is None:
+        return []
+    return [each.path for each in stream.bucket.listed(REJECTED) if each.modified * 1e6 < kept_from]
 
 
 def compact(stream: Stream) -> Compacted:
     """Take in what is waiting now. What arrives meanwhile is left for the next time, so that this ends."""
-    due = {files.waiting(each).identity for each in written(stream.bucket)}
+    due, kept_from = {files.waiting(each).identity for each in written(stream.bucket)}, stream.kept_from()
 
-    def one_round(revision: Revision) -> tuple[int, int] | None:
+    def one_round(revision: Revision) -> Compacted | None:
+        pa.default_memory_pool().release_unused()
         loose = [file for file in revision.files.values() if not file.index]
         pending = loose + [file for file in revision.base.waiting if file.identity in due]
         if landed := [file for file in pending if file.path.startswith(LANDING)]:
-            return 0, _adopt(revision, landed)
-        return (_merge(revision, pending), 0) if pending else None
+            return Compacted(set_aside=_adopt(revision, landed, kept_from))
+        if expired := [file for file in revision.files.values() if _has_expired(file, kept_from)]:
+            for file in expired:
+                revision.remove(file)
+            return Compacted(expired=sum(file.rows for file in expired))
+        if pending:
+            return Compacted(lines=_merge(revision, pending))
+        if outdated := [file for file in revision.files.values() if file.index_format < index.FORMAT]:
+            for file in outdated[:_REINDEXED_A_ROUND]:
+                revision.remove(file)
+                revision.add(files.whole(stream.bucket, file))
+                revision.pack_indexes()
+            return Compacted()
+        return None
 
-    rounds = list(revised(stream, one_round))
-    done = Compacted(lines=sum(lines for lines, _ in rounds), set_aside=sum(bad for _, bad in rounds))
+    done = Compacted()
+    for each in revised(stream, one_round):
+        done.lines += each.lines
+        done.set_aside += each.set_aside
+        done.expired += each.expired
+    for path in _expired_rejects(stream, kept_from):
+        stream.bucket.delete(path)
     sweep(stream, stream.sizes.grace_seconds)
     every = snapshot(stream.bucket).files
     edges = sorted([(file.first, -1) for file in every] + [(file.last, 1) for file in every])
@@ -51,23 +117,26 @@ def compact(stream: Stream) -> Compacted:
     return done
 
 
-def _adopt(revision: Revision, landed: list[DataFile]) -> int:
+def _adopt(revision: Revision, landed: list[DataFile], kept_from: int | None) -> int:
     """Turn a shipper's files, of any size, into Parquet of bounded size. Return how much was set aside."""
     stream, gatherer, bad = revision.stream, Gatherer(revision.stream.sizes.file_bytes // 4), 0
     for file in landed:
         name = hashlib.sha256(file.identity.encode()).hexdigest()[:16]  # the same if this is done again
+        taken, refused, problem = 0, 0, ""
         try:
-            for piece in files.landed(stream.bucket, file, stream.time):
+            for piece in files.landed(stream.bucket, file, stream.reading, kept_from):
                 for rows in gatherer.add(piece.rows):
                     revision.add_loose(rows)
                 if piece.bad:
                     set_aside(stream, f"{name}-{piece.bad[0].number}", file.path, piece.bad)
-                    bad += len(piece.bad)
+                taken, refused = taken + len(piece.rows), refused + len(piece.bad)
         except UnreadableError as error:
+            refused, problem = refused + 1, f"{error}. What could be read was taken"
+        if problem or (refused and not taken):
             kept = f"{REJECTED}/{name}-{file.path.rpartition('/')[2]}.whole"
             stream.bucket.put(kept, stream.bucket.read(file.path, 0, file.size))
-            log.warning("%s: %s. What could be read was taken, and the file is kept as %s", file.path, error, kept)
-            bad += 1
+            log.warning("%s: %s, and the file is kept as %s", file.path, problem or "no line could be taken", kept)
+        bad += refused
         revision.remove(file)
     for rows in gatherer.rest():
         revision.add_loose(rows)
@@ -80,7 +149,7 @@ def _merge(revision: Revision, pending: list[DataFile]) -> int:
         if sum(each.nbytes for each in taken) < stream.sizes.round_bytes:
             taken.append(files.whole(stream.bucket, file))
             revision.remove(file)
-    rows = merged(taken).sort_by(TIME)
+    rows = in_order(merged(taken))
     taken.clear()
     periods, starts = np.unique(rows[TIME].to_numpy() // stream.period, return_index=True)
     for period, start, end in zip(periods.tolist(), starts, [*starts[1:], len(rows)], strict=True):

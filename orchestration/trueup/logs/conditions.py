@@ -1,24 +1,32 @@
-"""What a search asks for, as a tree that travels as JSON and becomes DataFusion's SQL."""
+"""What a search asks for, as a tree that travels as JSON."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trueup.logs.columns import ID, TIME
-from trueup.quoting import pg_text
+import pyarrow as pa
+import pyarrow.compute as pc
 
-Op = Literal["and", "or", "not", "words", "prefix", "equals", "exists", "<", "<=", ">", ">=", "="]
-_BETWEEN = r"[^\pL\pN]"
+from trueup.errors import TrueupError
+from trueup.logs.columns import GIVEN_ID, ID, TIME, related
+from trueup.logs.terms import tokens
+
+Op = Literal[
+    "and", "or", "not", "exists",
+    "words", "wildcards", "token_regex",  # of a text's tokens
+    "equals", "regex", "text<", "text<=", "text>", "text>=",  # of the whole text
+    "<", "<=", ">", ">=", "=",  # of numbers
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A comparison with a number reads the field as a number. Times are compared only by `>=` and `<`."""
+    """A number is spelled as text, so that no digit is lost. A time is an int, and is compared only by `>=` and `<`."""
 
     op: Op
     field: str = ""
-    value: str | int | float = ""
+    value: str | int = ""
     parts: tuple["Condition", ...] = ()
 
     @staticmethod
@@ -27,12 +35,12 @@ class Condition:
             document["op"], document["field"], document["value"], tuple(map(Condition.parse, document["parts"]))
         )
 
-    def leaves(self) -> Iterator["Condition"]:
-        if self.op in ("and", "or", "not"):
-            for part in self.parts:
-                yield from part.leaves()
-        else:
+    def leaves(self, *, negated: bool = True) -> Iterator["Condition"]:
+        if self.op not in ("and", "or", "not"):
             yield self
+        elif negated or self.op != "not":
+            for part in self.parts:
+                yield from part.leaves(negated=negated)
 
     def narrowed(self, first: int, last: int, fields: Mapping[str, object] | None = None) -> "Condition":
         """What is left to ask of rows within these times, that have only these fields."""
@@ -41,42 +49,45 @@ class Condition:
             return all_of(parts) if self.op == "and" else any_of(parts) if self.op == "or" else negated(next(parts))
         if self.field == TIME and not first < int(self.value) <= last:
             return EVERYTHING if (int(self.value) <= first) == (self.op == ">=") else NOTHING
-        return NOTHING if fields and self.field not in (*fields, TIME, ID) else self
-
-    def sql(self, column: Callable[[str], str]) -> str:
-        """Never NULL. `column` names a field's text."""
-        if self.op in ("and", "or"):
-            return "(" + (f" {self.op} ".join(part.sql(column) for part in self.parts) or str(self.op == "and")) + ")"
-        if self.op == "not":
-            return f"(NOT {self.parts[0].sql(column)})"
-        text = column(self.field)
-        if self.op == "exists":
-            return f"({text} IS NOT NULL)"
-        if self.op in ("words", "prefix"):
-            end = f"({_BETWEEN}|$)" if self.op == "words" else ""
-            pattern = f"(?i)(^|{_BETWEEN}){f'{_BETWEEN}+'.join(tokens(str(self.value)))}{end}"
-            return f"(regexp_like({text}, {pg_text(pattern)}) IS TRUE)"
-        if isinstance(self.value, str):
-            return f"(({text} {'=' if self.op == 'equals' else self.op} {pg_text(self.value)}) IS TRUE)"
-        if self.field in (TIME, ID):
-            return f"({text} {self.op} {int(self.value)})"
-        return f"(({as_number(text)} {self.op} CAST('{float(self.value)!r}' AS DOUBLE)) IS TRUE)"
+        if not fields or self.field in fields or self.field in (TIME, ID) or related(fields, [self.field]):
+            return self
+        return NOTHING
 
 
 EVERYTHING, NOTHING = Condition("and"), Condition("or")
 
 
-def as_number(text: str) -> str:
-    return f"nanvl(TRY_CAST({text} AS DOUBLE), NULL)"
-
-
-def tokens(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text)
-
-
-def words(fields: Iterable[str], text: str, *, prefix: bool = False) -> Condition:
+def words(fields: Iterable[str], text: str, *, wildcards: bool = False) -> Condition:
     """The text's tokens, in order and next to each other, in any of these fields."""
-    return any_of(Condition("prefix" if prefix else "words", field, text) for field in fields if tokens(text))
+    return any_of(Condition("wildcards" if wildcards else "words", field, text) for field in fields if tokens(text))
+
+
+def equals(field: str, text: str) -> Condition:
+    if field != "_id":
+        return Condition("equals", field, text)
+    own = Condition("=", ID, text) if re.fullmatch(r"[0-9]{1,18}", text) else NOTHING
+    return any_of([own, Condition("equals", GIVEN_ID, text), Condition("equals", field, text)])
+
+
+def regex(field: str, pattern: str, *, of_tokens: bool = False) -> Condition:
+    try:
+        pc.match_substring_regex(pa.array([""]), pattern)
+    except pa.ArrowInvalid as error:
+        raise TrueupError(f"/{pattern[:40]}/ is not a regular expression that RE2 takes. {error}.") from None
+    return any_of(
+        [Condition("regex", field, pattern), Condition("token_regex", field, pattern) if of_tokens else NOTHING]
+    )
+
+
+def glob(field: str, pattern: str, *, any_case: bool = False) -> Condition:
+    """Of the whole text. * is any run of characters and ? is one, unless a backslash comes first."""
+    each = ({"*": ".*", "?": "."}.get(part) or literal(part[-1]) for part in re.findall(r"\\.|.", pattern, re.S))
+    return regex(field, ("(?i)" if any_case else "") + "".join(each))
+
+
+def literal(text: str) -> str:
+    """For RE2."""
+    return "".join(each if each.isalnum() else f"\\x{{{ord(each):x}}}" for each in text)
 
 
 def _joined(neutral: Condition, decisive: Condition, parts: Iterable[Condition]) -> Condition:
@@ -99,4 +110,4 @@ def negated(part: Condition) -> Condition:
 def time_is(op: str, at: int) -> Condition:
     if op == "=":
         return all_of([time_is(">=", at), time_is("<=", at)])
-    return Condition(">=" if op[0] == ">" else "<", TIME, at + (op in (">", "<=")))
+    return Condition(">=" if op[0] == ">" else "<", TIME, max(min(at + (op in (">", "<=")), 2**62), -(2**62)))

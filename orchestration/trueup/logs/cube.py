@@ -1,16 +1,15 @@
-"""A file's counts by minute and by its fields that have few values."""
+"""A file's counts by minute and by its fields that have few values. It has the file's own columns, and a count."""
 
 from collections.abc import Iterable
 
 import pyarrow as pa
 
-from trueup.logs.columns import TIME, text_of
-from trueup.logs.conditions import Condition
+from trueup.logs.columns import COUNT, ID, TIME, columns_of, field_of, is_number, related, related_columns, text_of
 from trueup.logs.files import DataFile
+from trueup.logs.questions import Question
 from trueup.logs.ranges import in_arrow
 from trueup.logs.stream import MINUTE
 
-COUNT = "_tu_count"
 _FEW_VALUES = 64
 _MOST_CELLS = 5000
 _ALWAYS_ASKED = ("level", "severity", "log.level")
@@ -18,36 +17,41 @@ _ALWAYS_ASKED = ("level", "severity", "log.level")
 
 def built(rows: pa.Table, fields: Iterable[str]) -> tuple[list[str], bytes]:
     """Fields are taken, those with the fewest values first, for as long as the cube stays small."""
-    texts = {f: text_of(rows, f) for f in fields if len(text_of(rows[:2000], f).unique()) <= _FEW_VALUES}
-    codes = {field: text.dictionary_encode() for field, text in texts.items()}
-    table = pa.table({TIME: rows[TIME].to_numpy() // MINUTE * MINUTE} | codes)
+    unfit = {field_of(c) for c in rows.schema if not (is_number(c.type) or c.type in (pa.string(), pa.bool_()))}
+    likely = [f for f in fields if f not in unfit and len(text_of(rows[:2000], f).unique()) <= _FEW_VALUES]
+    distinct = {field: len(text_of(rows, field).unique()) for field in likely}
+    minutes = pa.array(rows[TIME].to_numpy() // MINUTE * MINUTE)
 
-    def counted(names: list[str]) -> pa.Table:
-        keys = [TIME, *names]
-        cells = table.select(keys).rename_columns([str(n) for n in range(len(keys))])
-        return (
-            cells.group_by(cells.column_names, use_threads=False)
-            .aggregate([([], "count_all")])
-            .rename_columns([*keys, COUNT])
-        )
+    def counted(chosen: list[str]) -> pa.Table:
+        own = rows.select(columns_of(rows.schema, chosen)).append_column(TIME, minutes)
+        keys = [str(n) for n in range(own.num_columns)]
+        cells = own.rename_columns(keys).group_by(keys, use_threads=False).aggregate([([], "count_all")])
+        return pa.table(cells.columns, schema=own.schema.append(pa.field(COUNT, pa.int64())))
 
     chosen, cube = list[str](), counted([])
-    for field in sorted(codes, key=lambda field: (field not in _ALWAYS_ASKED, len(codes[field].dictionary))):
-        if len(codes[field].dictionary) <= _FEW_VALUES and len(wider := counted([*chosen, field])) <= _MOST_CELLS:
+    for field in sorted(distinct, key=lambda field: (field not in _ALWAYS_ASKED, distinct[field])):
+        if distinct[field] <= _FEW_VALUES and len(wider := counted([*chosen, field])) <= _MOST_CELLS:
             chosen, cube = [*chosen, field], wider
+    columns = [each.dictionary_encode() if each.type == pa.string() else each for each in cube.combine_chunks().columns]
+    schema = pa.schema(old.with_type(new.type) for old, new in zip(cube.schema, columns, strict=True))
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, cube.schema) as writer:
-        writer.write_table(cube)
+    with pa.ipc.new_stream(sink, schema) as writer:
+        writer.write_table(pa.table(columns, schema=schema))
     return chosen, sink.getvalue().to_pybytes()
 
 
-def opened(cube: bytes) -> pa.Table:
+def opened(cube: bytes, fields: list[str]) -> pa.Table:
     cells = pa.ipc.open_stream(in_arrow(cube)).read_all()
-    return cells.cast(pa.schema([(c.name, c.type if c.name in (TIME, COUNT) else pa.string()) for c in cells.schema]))
+    cells = cells.select(related_columns(cells.schema, [*fields, COUNT]))
+    return cells.cast(
+        pa.schema(c.with_type(pa.string()) if pa.types.is_dictionary(c.type) else c for c in cells.schema)
+    )
 
 
-def can_answer(file: DataFile, condition: Condition, by: Iterable[str], step: int) -> bool:
-    asked = {*by, *(leaf.field for leaf in condition.leaves())}
-    edges = [int(leaf.value) for leaf in condition.leaves() if leaf.field == TIME]
-    whole_minutes = all(each % MINUTE == 0 for each in (step, *edges))
-    return bool(file.index) and whole_minutes and asked & file.fields.keys() <= set(file.cubed)
+def can_answer(file: DataFile, question: Question) -> bool:
+    edges = [int(leaf.value) for leaf in question.leaves() if leaf.field == TIME]
+    steps = [key.step for tally in question.tallies for key in tally.keys if key.field == TIME]
+    whole_minutes = all(each % MINUTE == 0 for each in (*steps, *edges))
+    of_times = any(tally.field == TIME for tally in question.tallies)
+    needed = set(related([*file.fields, ID], question.fields))
+    return bool(file.index) and whole_minutes and not of_times and needed <= set(file.cubed)

@@ -1,21 +1,22 @@
 """Removes the rows that hold a value from a stream, and every older copy of them."""
 
-from functools import reduce
-
 import orjson
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from trueup.logs import files
-from trueup.logs.columns import columns_of, text_of
+from trueup.logs.columns import related, related_columns
 from trueup.logs.compact import compact
+from trueup.logs.conditions import Condition, any_of
 from trueup.logs.ingest import REJECTED
+from trueup.logs.matching import matching
 from trueup.logs.revision import Revision, revised, sweep
 from trueup.logs.stream import Stream
 
 
 def erase(stream: Stream, fields: list[str], text: str) -> dict[str, int]:
-    """Rows in which one of these fields is exactly this text. Return how many went, by where they were."""
+    """Rows in which one of these fields is exactly this text, or has it as an element.
+
+    Return how many went, by where they were.
+    """
     compact(stream)
     removed = sum(revised(stream, lambda revision: _without(revision, fields, text) or None))
     sweep(stream, grace_seconds=0)
@@ -23,16 +24,14 @@ def erase(stream: Stream, fields: list[str], text: str) -> dict[str, int]:
 
 
 def _without(revision: Revision, fields: list[str], text: str) -> int:
-    def matching(rows: pa.Table) -> pa.Array:
-        return reduce(pc.or_, (pc.equal(text_of(rows, field), text).fill_null(False) for field in fields))
-
+    condition = any_of(Condition("equals", field, text) for field in fields)
     bucket, count = revision.stream.bucket, 0
-    for file in [file for file in revision.files.values() if file.fields.keys() & set(fields)]:
+    for file in [file for file in revision.files.values() if related(file.fields, fields)]:
         reader = files.opened(bucket, file)
-        if found := matching(reader.read(columns_of(reader.schema_arrow, fields))).true_count:
+        if found := int(matching(reader.read(related_columns(reader.schema_arrow, fields)), condition).sum()):
             rows, count = files.whole(bucket, file), count + found
             revision.remove(file)
-            if len(kept := rows.filter(pc.invert(matching(rows)))):
+            if len(kept := rows.filter(~matching(rows, condition))):
                 (revision.add if file.index else revision.add_loose)(kept)
             revision.pack_indexes()
     return count

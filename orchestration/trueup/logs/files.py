@@ -11,9 +11,9 @@ from pyarrow import parquet
 
 from trueup.logs.bucket import Bucket, Stored
 from trueup.logs.columns import ID, TIME, Kind, kinds_of, merged
-from trueup.logs.inputs import Piece, pieces
+from trueup.logs.inputs import Piece, Reader
 from trueup.logs.ranges import RangedParquet, in_arrow
-from trueup.logs.stream import Sizes
+from trueup.logs.stream import Reading, Sizes
 
 FRESH, LANDING = "fresh", "landing"
 SEED_BITS = 52
@@ -36,7 +36,12 @@ class DataFile:
     shards: list[int] = field(default_factory=list)
     """Where each shard of its part of the index begins, and where the last ends."""
     cubed: list[str] = field(default_factory=list)
+    index_format: int = 0
+    indexed: list[str] = field(default_factory=list)
+    groups: int = 0
     tag: str = ""
+    arrived: int = 0
+    """When a shipper stored it."""
 
     @property
     def identity(self) -> str:
@@ -46,7 +51,7 @@ class DataFile:
 
 def waiting(stored: Stored) -> DataFile:
     if stored.path.startswith(LANDING):
-        return DataFile(stored.path, stored.size, tag=stored.tag)
+        return DataFile(stored.path, stored.size, tag=stored.tag, arrived=round(stored.modified * 1e6))
     first, last, footer, _ = stored.path.removeprefix(f"{FRESH}/").split("_")
     return DataFile(stored.path, stored.size, int(first), int(last), int(footer))
 
@@ -89,10 +94,11 @@ def whole(bucket: Bucket, file: DataFile) -> pa.Table:
     return parquet.ParquetFile(data, arrow_extensions_enabled=True).read()
 
 
-def landed(bucket: Bucket, file: DataFile, time: str) -> Iterator[Piece]:
-    """Its lines get the same ids whoever reads it."""
+def landed(bucket: Bucket, file: DataFile, reading: Reading, kept_from: int | None = None) -> Iterator[Piece]:
+    """Its lines get the same ids and times whoever reads it."""
     seed = int.from_bytes(hashlib.sha256(file.identity.encode()).digest()) % 2**SEED_BITS
-    return pieces(io.BufferedReader(bucket.open(file.path, file.size), 1 << 20), time, seed)
+    reader = Reader(reading, seed, kept_from, file.arrived)
+    return reader.pieces(io.BufferedReader(bucket.open(file.path, file.size), 1 << 20))
 
 
 class Gatherer:

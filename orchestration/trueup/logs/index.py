@@ -1,62 +1,38 @@
-"""The full-text index, in which a document is a row group.
+"""The full-text index, which tells the row groups that may have a token.
 
-Tantivy opens an index whole, so a file's terms are dealt out by hash into many small ones, and a search fetches only
-the shard that its word is in. A term is 24 bits of a token's hash: a collision costs one needless row group.
+An entry is one number, made of a token's hash and a row group. A file's entries are dealt out by hash into shards, and
+a search fetches only the shard that its word is in. A shard holds the gaps between its sorted entries, byte by byte and
+compressed. The hashes are cut so short that a word is taken for another in about one row group of 4,000.
 """
 
-import io
 import math
-import os
-import tempfile
-import zipfile
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
-import tantivy
+from numpy.typing import NDArray
 
 from trueup.logs.bucket import Bucket
-from trueup.logs.columns import text_of
+from trueup.logs.columns import JSON, as_text, field_of
 from trueup.logs.conditions import Condition
 from trueup.logs.files import DataFile
 from trueup.logs.stream import Sizes
-from trueup.logs.terms import Hashes, hashed
+from trueup.logs.terms import Hashes, hashed, tokens
+from trueup.logs.values import NUMBER, values_of
 
+FORMAT = 2
+"""Format 1 was Tantivy's, with other tokens. Such a file is searched without its index, until it is compacted."""
+_ROOM = 1 << 26
+"""The entries of a shard are below this."""
 _MOST_PROBES = 3
-_BUILDERS = 3
-_IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # a busy disk would hold every probe up
+_ZSTD = pa.Codec("zstd", 1)
 
 
-@contextmanager
-def _folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="trueup-index-", dir=_IN_MEMORY, ignore_cleanup_errors=True) as parent:
-        (folder := Path(parent) / "open").mkdir()
-        try:
-            yield folder
-        finally:  # Tantivy's watcher thread may yet put a lock file there
-            folder.rename(folder.with_name("closed"))
-
-
-def _schema() -> tantivy.Schema:
-    builder = tantivy.SchemaBuilder()
-    builder.add_text_field("terms", tokenizer_name="whitespace", index_option="basic")
-    builder.add_integer_field("group", stored=True)
-    return builder.build()
-
-
-def _shard_of(hashes: Hashes, shards: int) -> Hashes:
-    """By the top bits, so that sorted hashes are in the order of their shards."""
-    return ((hashes >> np.uint64(48)) * np.uint64(shards)) >> np.uint64(16)
-
-
-def _spelled(hashes: Hashes) -> str:
-    letters = np.full((len(hashes), 5), ord(" "), np.uint8)
-    for n in range(4):
-        letters[:, n] = ((hashes >> np.uint64(24 + 6 * n)) & np.uint64(63)) + np.uint64(ord("0"))
-    return letters.tobytes().decode()
+def text_fields(schema: pa.Schema) -> list[str]:
+    return list(dict.fromkeys(field_of(column) for column in schema if column.type in (pa.string(), JSON)))
 
 
 def built(rows: pa.Table, fields: Sequence[str], sizes: Sizes) -> list[bytes]:
@@ -64,12 +40,13 @@ def built(rows: pa.Table, fields: Sequence[str], sizes: Sizes) -> list[bytes]:
     groups = []
     for start in range(0, len(rows), sizes.group_rows):
         group = rows[start : start + sizes.group_rows]
-        texts = pa.concat_arrays([pa.array([], pa.string()), *(text_of(group, field).unique() for field in fields)])
-        groups.append(_distinct(hashed(texts)[0]))
-    shards = min(max(math.ceil(len(_distinct(np.concatenate(groups))) / sizes.shard_terms), 1), 1 << 16)
-    dealt = [np.split(each, np.searchsorted(_shard_of(each, shards), np.arange(1, shards))) for each in groups]
-    with ThreadPoolExecutor(_BUILDERS) as threads:
-        return list(threads.map(_shard, zip(*dealt, strict=True)))
+        texts = [as_text(each.values).unique() for field in fields for each in values_of(group, field)]
+        groups.append(_distinct(hashed(pa.concat_arrays([pa.array([], pa.string()), *texts]))))
+    shards = max(math.ceil(sum(map(len, groups)) / sizes.shard_entries), 1)
+    entries = np.concatenate([_entries(each, shards, len(groups)) + number for number, each in enumerate(groups)])
+    entries.sort()
+    dealt = np.split(entries, np.searchsorted(entries, np.arange(1, shards) * _ROOM))
+    return [_packed(each % _ROOM) for each in dealt]
 
 
 def _distinct(hashes: Hashes) -> Hashes:
@@ -77,59 +54,65 @@ def _distinct(hashes: Hashes) -> Hashes:
     return np.concatenate([hashes[:1], hashes[1:][hashes[1:] != hashes[:-1]]])
 
 
-def _shard(groups: Sequence[Hashes]) -> bytes:
-    packed = io.BytesIO()
-    with _folder() as folder, zipfile.ZipFile(packed, "w") as archive:
-        index = tantivy.Index(_schema(), str(folder))
-        index.config_reader("manual")
-        writer = index.writer(50_000_000, 1)
-        for number, hashes in enumerate(groups):
-            writer.add_document(tantivy.Document(terms=_spelled(hashes), group=number))
-        writer.commit()
-        writer.wait_merging_threads()
-        for path in folder.glob("[!.]*"):
-            archive.write(path, path.name)
-    return packed.getvalue()
+def _entries(hashes: Hashes, shards: int, groups: int) -> NDArray[np.int64]:
+    """For the first row group. Those of the others follow."""
+    slots = _ROOM // groups
+    shard, slot = np.divmod((hashes >> np.uint64(16)).astype(np.int64) % (shards * slots), slots)
+    return np.asarray(shard * _ROOM + slot * groups)
+
+
+def _packed(entries: NDArray[np.int64]) -> bytes:
+    """The count of entries, the sizes of four planes, and then the planes: all the gaps' first bytes, and so on."""
+    gaps = np.diff(entries, prepend=0).astype("<u4").view(np.uint8)
+    planes = [_ZSTD.compress(gaps[n::4].tobytes(), asbytes=True) for n in range(4)]
+    return b"".join([np.array([len(entries), *map(len, planes)], "<u4").tobytes(), *planes])
+
+
+def _unpacked(shard: memoryview) -> NDArray[np.uint32]:
+    count, *sizes = np.frombuffer(shard, "<u4", 5).tolist()
+    gaps, edges = np.empty((count, 4), np.uint8), list(accumulate(sizes, initial=20))
+    for n in range(4):
+        gaps[:, n] = np.frombuffer(_ZSTD.decompress(shard[edges[n] : edges[n + 1]], count, asbytes=True), np.uint8)
+    return np.cumsum(gaps.view("<u4"), dtype=np.uint32)
+
+
+@lru_cache(1024)
+def _probes(condition: Condition) -> Hashes:
+    """The longest tokens are taken to be the rarest."""
+    whole = [each for each in tokens(str(condition.value), wildcards=condition.op == "wildcards") if "*" not in each]
+    return hashed(pa.array(sorted(whole, key=len, reverse=True)[:_MOST_PROBES], pa.string()))
 
 
 class FileIndex:
     def __init__(self, bucket: Bucket, file: DataFile) -> None:
-        self._bucket, self._file, self._found = bucket, file, dict[int, set[int]]()
+        self._bucket, self._file = bucket, file
 
     def groups(self, condition: Condition) -> set[int] | None:
         """The row groups that may hold a match, or None for all."""
+        found = None
         if condition.op == "and":
-            found = None
             for part in condition.parts:
                 if found != set() and (own := self.groups(part)) is not None:
                     found = own if found is None else found & own
-            return found
-        if condition.op == "or":
+        elif condition.op == "or":
             each = list(map(self.groups, condition.parts))
-            return None if None in each else set[int]().union(*filter(None, each))
-        if condition.op in ("words", "equals") and self._file.fields.get(condition.field) == "text":
-            return self._with_tokens(str(condition.value))
-        return None
-
-    def _with_tokens(self, text: str) -> set[int] | None:
-        """The longest tokens are taken to be the rarest."""
-        hashes, lengths = hashed(pa.array([text]))
-        found = None
-        for token in hashes[np.argsort(-lengths, kind="stable")[:_MOST_PROBES]].tolist():
-            if found is None or len(found) > 1:
-                if token not in self._found:
-                    self._found[token] = self._probe(np.array([token], np.uint64))
-                found = self._found[token] if found is None else found & self._found[token]
+            found = None if None in each else set[int]().union(*filter(None, each))
+        elif self._covers(condition):
+            for entry in _entries(_probes(condition), len(self._file.shards) - 1, self._file.groups).tolist():
+                if found != set():
+                    found = self._probe(entry) if found is None else found & self._probe(entry)
         return found
 
-    def _probe(self, token: Hashes) -> set[int]:
-        bounds = self._file.shards
-        shard = int(_shard_of(token, len(bounds) - 1)[0])
-        packed = self._bucket.read(self._file.index, bounds[shard], bounds[shard + 1])
-        with _folder() as folder:
-            zipfile.ZipFile(io.BytesIO(packed)).extractall(folder)
-            index = tantivy.Index.open(str(folder))
-            searcher = index.searcher()
-            query = tantivy.Query.term_query(index.schema, "terms", _spelled(token).strip(), "basic")
-            hits = searcher.search(query, searcher.num_docs, count=False).hits
-            return {searcher.doc(address)["group"][0] for _, address in hits}
+    def _covers(self, condition: Condition) -> bool:
+        file, field, value = self._file, condition.field, str(condition.value)
+        if condition.op not in ("words", "wildcards", "equals") or field not in file.indexed:
+            return False
+        in_an_array = any(field[: dot.start()] in file.fields for dot in re.finditer(r"\.", field))
+        spelled_otherwise = file.fields[field] != "text" and re.fullmatch(NUMBER, value)  # 5.0 finds the number 5
+        return not (in_an_array or spelled_otherwise or value.startswith("["))
+
+    def _probe(self, entry: int) -> set[int]:
+        file, (shard, first) = self._file, divmod(entry, _ROOM)
+        entries = _unpacked(self._bucket.read(file.index, file.shards[shard], file.shards[shard + 1]))
+        start, end = entries.searchsorted(np.array([first, first + file.groups], np.uint32))
+        return set((entries[start:end] - first).tolist())

@@ -1,29 +1,29 @@
-"""Reads a file of JSON lines, gzipped or not, or of Parquet, in pieces of bounded size."""
+"""Reads a file of lines, plain or compressed, or of Parquet, in pieces of bounded size."""
 
-import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
+from backports import zstd
 from pyarrow import parquet
 
-from trueup.logs.columns import ID, TIME, records
+from trueup.logs.chunks import UnreadableError, arriving, whole_lines
+from trueup.logs.columns import ID, TIME, columns_of, field_of, records, with_field
+from trueup.logs.formats import entries
 from trueup.logs.lines import LineParser, flattened
-from trueup.logs.times import times_of
-from trueup.workspace.scalars import RESERVED_PREFIX
+from trueup.logs.stream import Reading
+from trueup.logs.times import Clock, now, spelled
+from trueup.workspace.scalars import RESERVED_PREFIX, zone_named
 
-PIECE_BYTES = 8 << 20
-LONGEST_LINE = 16 << 20
-
-
-class UnreadableError(Exception):
-    """The rest of a file cannot be read. The pieces before it are good."""
+ARRIVAL = "time_of_arrival"
+"""The field that is true in a line that had no time."""
 
 
 @dataclass(frozen=True)
@@ -37,67 +37,102 @@ class BadLine:
 class Piece:
     rows: pa.Table
     bad: list[BadLine]
+    untimed: int
+    """How many rows got the time of their arrival."""
 
 
-def pieces(file: io.BufferedReader, time: str, seed: int) -> Iterator[Piece]:
-    """Lines get ids that count up from `seed`."""
-    try:
-        if file.peek(4)[:4] == b"PAR1":
-            yield from _from_parquet(file, time, seed)
-        else:
-            yield from _from_lines(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file, time, seed)
-    except (gzip.BadGzipFile, EOFError, zlib.error, pa.ArrowException) as error:
-        raise UnreadableError(f"it is damaged or cut short ({error})") from None
+class Reader:
+    """Lines get ids that count up from `seed`. Those before `kept_from` are bad. By default they arrive now."""
 
+    def __init__(
+        self,
+        reading: Reading,
+        seed: int,
+        kept_from: int | None = None,
+        arrival: int | None = None,
+        parser: LineParser | None = None,
+    ) -> None:
+        self._reading, self._seed, self._kept_from, self._arrival = reading, seed, kept_from, arrival
+        self._parser = parser or LineParser()
 
-def _from_lines(file: Any, time: str, seed: int) -> Iterator[Piece]:
-    parser, first = LineParser(), 0
-    while text := file.read(PIECE_BYTES):
-        rest = b"" if text.endswith(b"\n") else file.readline(LONGEST_LINE)
-        if len(rest) == LONGEST_LINE:
-            raise UnreadableError(f"a line after line {first} is longer than the limit of {LONGEST_LINE >> 20} MB")
-        text = (text if first else text.removeprefix(codecs.BOM_UTF8)) + rest
-        text += b"" if text.endswith(b"\n") else b"\n"
-        parsed = parser.parse(text)
-        rows, untimed = _timed(parsed.rows, parsed.lines + first, time, seed)
-        reasons = parsed.bad | dict.fromkeys((untimed - first).tolist(), _no_time(time))
+    def _clock(self) -> Clock:
+        return Clock(self._reading.time_format, zone_named(self._reading.timezone), self._arrival or now())
+
+    def pieces(self, file: io.BufferedReader) -> Iterator[Piece]:
+        try:
+            magic = file.peek(4)[:4]
+            if magic == b"PAR1":
+                yield from self._from_parquet(file)
+                return
+            packed: Any = SimpleNamespace(read=file.read1)  # `read` would wait for a pipe to fill a buffer
+            plain: Any = gzip.GzipFile(fileobj=packed) if magic.startswith(b"\x1f\x8b") else file
+            plain = zstd.ZstdFile(packed) if magic in (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18") else plain
+            yield from self._from_lines(whole_lines(plain) if file.seekable() else arriving(plain))
+        except (gzip.BadGzipFile, EOFError, zlib.error, zstd.ZstdError, pa.ArrowException) as error:
+            raise UnreadableError(f"it is damaged or cut short ({error})") from None
+
+    def _from_lines(self, chunks: Iterable[bytes]) -> Iterator[Piece]:
+        if self._reading.format != "json":
+            for batch in entries(chunks, self._reading, self._clock):
+                yield self.of_json(b"".join(text + b"\n" for _, text in batch), [number for number, _ in batch])
+            return
+        first = 0
+        for text in filter(None, chunks):
+            yield self.of_json(text, numbers := np.arange(text.count(b"\n")) + first)
+            first += len(numbers)
+
+    def of_json(self, text: bytes, numbers: Sequence[int] | np.ndarray) -> Piece:
+        """`text` is whole lines, and `numbers` has the place of each in its file, from 0."""
+        parsed, numbers = self._parser.parse(text), np.asarray(numbers)
+        rows, refused, untimed = self._timed(parsed.rows, numbers[parsed.lines])
+        reasons = parsed.bad | {int(parsed.lines[row]): reason for row, reason in refused.items()}
         lines = text.split(b"\n") if reasons else []
-        yield Piece(rows, [BadLine(first + n + 1, reasons[n], lines[n]) for n in sorted(reasons)])
-        first += text.count(b"\n")
+        return Piece(rows, [BadLine(int(numbers[n]) + 1, reasons[n], lines[n]) for n in sorted(reasons)], untimed)
 
+    def _from_parquet(self, file: io.BufferedReader) -> Iterator[Piece]:
+        if not file.seekable():
+            raise UnreadableError("Parquet cannot be read from a pipe. Name the file")
+        first, reader = 0, parquet.ParquetFile(file, pre_buffer=False)
+        for batch in reader.iter_batches(32_768, use_threads=False):  # see ranges.py
+            given = flattened(pa.table(batch))
+            if len(set(map(field_of, given.schema))) < given.num_columns:
+                raise UnreadableError("two of its columns have one name")
+            kept = [c for c in given.schema if not c.name.startswith(RESERVED_PREFIX) and c.type != pa.null()]
+            given = given.select([c.name for c in kept]).cast(pa.schema(c.with_type(_plain(c.type)) for c in kept))
+            rows, refused, untimed = self._timed(given, np.arange(len(batch)) + first)
+            shown = records(given.take(list(refused))) if refused else []
+            bad = [BadLine(first + n + 1, refused[n], orjson.dumps(row)) for n, row in zip(refused, shown, strict=True)]
+            yield Piece(rows, bad, untimed)
+            first += len(batch)
 
-def _from_parquet(file: io.BufferedReader, time: str, seed: int) -> Iterator[Piece]:
-    if not file.seekable():
-        raise UnreadableError("Parquet cannot be read from a pipe. Name the file")
-    first = 0
-    for batch in parquet.ParquetFile(file, pre_buffer=False).iter_batches(32_768, use_threads=False):  # see ranges.py
-        given = flattened(pa.table(batch))
-        names = [name for name in given.column_names if not name.startswith(RESERVED_PREFIX)]
-        if len(set(names)) < len(names):
-            raise UnreadableError("two of its columns have one name")
-        given = pa.table({name: _plain(given[name]) for name in names if given[name].type != pa.null()})
-        rows, untimed = _timed(given, np.arange(len(batch)) + first, time, seed)
-        shown = records(given.take(untimed - first)) if given.num_columns else [{}] * len(untimed)
-        yield Piece(
-            rows,
-            [BadLine(n + 1, _no_time(time), orjson.dumps(row)) for n, row in zip(untimed.tolist(), shown, strict=True)],
+    def _timed(self, rows: pa.Table, numbers: np.ndarray) -> tuple[pa.Table, dict[int, str], int]:
+        """The good rows with their times and ids, why each other row is not, and how many had no time."""
+        clock, field, untimed = self._clock(), self._reading.time, np.ones(len(numbers), bool)
+        times = clock.of_rows(rows, field, len(numbers))
+        for name in columns_of(rows.schema, [field]):
+            untimed &= rows[name].is_null().to_numpy()
+        if untimed.any():
+            rows = with_field(rows, field, pa.array([spelled(clock.arrival)]).take(_only(untimed)))
+            rows = with_field(rows, ARRIVAL, pa.array([True]).take(_only(untimed)))
+        unread = times.is_null().to_numpy(zero_copy_only=False) & ~untimed
+        times = np.where(untimed | unread, clock.arrival, times.fill_null(0).to_numpy())
+        expired = times < (self._kept_from or -(2**62))
+        mend = (
+            "is neither ISO 8601 nor a Unix time, or is beyond the year 9998. If it has another form, set `time_format`"
         )
-        first += len(batch)
+        refused = dict.fromkeys(np.flatnonzero(expired).tolist(), "it is older than the stream's retention_days")
+        refused |= dict.fromkeys(np.flatnonzero(unread).tolist(), f"its {field!r} {mend}")
+        schema = pa.schema([*rows.schema, pa.field(TIME, pa.int64()), pa.field(ID, pa.int64())])
+        rows = pa.table([*rows.columns, pa.array(times), pa.array(numbers + self._seed)], schema=schema)
+        return rows.filter(~(expired | unread)) if refused else rows, refused, int(untimed.sum())
 
 
-def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    type_ = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+def _only(chosen: np.ndarray) -> pa.Array:
+    """Places that take an array's one value for the chosen rows, and NULL for the others."""
+    return pa.array(np.zeros(len(chosen), np.int8), mask=~chosen)
+
+
+def _plain(type_: pa.DataType) -> pa.DataType:
+    type_ = type_.value_type if pa.types.is_dictionary(type_) else type_
     plainer = {pa.large_string(): pa.string(), pa.string_view(): pa.string(), pa.large_binary(): pa.binary()}
-    return values.cast(plainer.get(type_, type_))
-
-
-def _no_time(time: str) -> str:
-    return f"its {time!r} is missing, or is neither ISO 8601 nor a Unix time. If the field has another name, set `time`"
-
-
-def _timed(rows: pa.Table, numbers: np.ndarray, time: str, seed: int) -> tuple[pa.Table, np.ndarray]:
-    times = times_of(rows, time, len(numbers))
-    timed = times.is_valid().to_numpy(zero_copy_only=False)
-    schema = pa.schema([*rows.schema, pa.field(TIME, pa.int64()), pa.field(ID, pa.int64())])
-    rows = pa.table([*rows.columns, times, pa.array(numbers + seed)], schema=schema)
-    return rows if timed.all() else rows.filter(timed), numbers[~timed]
+    return plainer.get(type_, type_)

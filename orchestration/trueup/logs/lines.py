@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
-from trueup.logs.columns import JSON, schema_of
+from trueup.logs.columns import JSON, Variant, field_of, schema_of
 from trueup.logs.ranges import in_arrow
 from trueup.workspace.scalars import RESERVED_PREFIX
 
+Keys = tuple[str, ...]
 MOST_FIELDS = 1000
 _DEEPEST = 32
 _SAMPLE_BYTES = 1 << 16
@@ -50,7 +51,7 @@ class LineParser:
         except pa.ArrowException:
             return None
         names = rows.column_names
-        if len(rows) != text.count(b"\n") or not 0 < len(set(names)) == len(names) <= MOST_FIELDS:
+        if len(rows) != text.count(b"\n") or not 0 < len(set(map(field_of, rows.schema))) == len(names) <= MOST_FIELDS:
             return None
         for column in rows.columns:  # a large integer may have been rounded, or would be spelled as a float
             if column.type == pa.float64():
@@ -60,7 +61,7 @@ class LineParser:
         return Parsed(rows.select([n for n in names if rows[n].null_count < len(rows)]), np.arange(len(rows)), {})
 
     def _one_by_one(self, text: bytes) -> Parsed:
-        values: dict[tuple[str, type], tuple[list[int], list[Any]]] = {}
+        values: dict[tuple[Keys, type], tuple[list[int], list[Any]]] = {}
         kept, bad, shape = list[int](), {}, dict[str, Any]()
         for number, line in enumerate(text.split(b"\n")):
             if not line.strip():
@@ -81,31 +82,41 @@ class LineParser:
             kept.append(number)
         self._shape = shape
         arrays = [_spread(rows, seen, _TYPES[type_], len(kept)) for (_, type_), (rows, seen) in values.items()]
-        table = pa.table(arrays, schema=schema_of((field, _TYPES[type_]) for field, type_ in values))
+        table = pa.table(arrays, schema=schema_of(Variant(keys, _TYPES[type_]) for keys, type_ in values))
         return Parsed(table, np.array(kept, np.int64), bad)
 
 
 def flattened(rows: pa.Table) -> pa.Table:
-    while any(map(pa.types.is_struct, rows.schema.types)):
-        rows = rows.flatten()
-    return rows
+    def leaves(keys: Keys, values: pa.ChunkedArray) -> Iterator[tuple[Variant, pa.ChunkedArray]]:
+        if not pa.types.is_struct(values.type):
+            yield Variant(keys, values.type), values
+            return
+        for member, each in zip(values.type, values.flatten(), strict=True):
+            yield from leaves((*keys, member.name), each)
+
+    found = [leaf for name, each in zip(rows.column_names, rows.columns, strict=True) for leaf in leaves((name,), each)]
+    return pa.table([values for _, values in found], schema=schema_of(variant for variant, _ in found))
 
 
-def _fields(line: bytes) -> tuple[dict[str, Any], dict[tuple[str, type], Any]]:
+def _fields(line: bytes) -> tuple[dict[str, Any], dict[tuple[Keys, type], Any]]:
     try:
         document = orjson.loads(line)
     except orjson.JSONDecodeError as error:
-        raise ValueError(f"it is not JSON in UTF-8, with one object on each line ({error.msg})") from None
+        mend = "" if line.lstrip().startswith(b"{") else ". For other logs, set `format`"
+        raise ValueError(f"it is not JSON in UTF-8, with one object on each line ({error.msg}){mend}") from None
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
-    leaves = list(_leaves(document, "", 0))
+    leaves = list(_leaves(document))
     if any(type(value) is float and abs(value) >= 2**63 for _, value in leaves):  # orjson rounds a longer integer
-        leaves = list(_leaves(json.loads(line), "", 0))
-    if len(dict(leaves)) < len(leaves):
-        raise ValueError("it has a field both nested and with dots in its name")
-    fields: dict[tuple[str, type], Any] = {}
+        leaves = list(_leaves(json.loads(line)))
+    firsts = {".".join(keys): (keys, value) for keys, value in reversed(leaves)}
+    if len(firsts) < len(leaves):  # a hit's _source has its nested fields under their flat names too
+        if any(firsts[".".join(keys)][1] != value for keys, value in leaves):
+            raise ValueError("it has a field both nested and with dots in its name, with different values")
+        leaves = list(reversed(firsts.values()))
+    fields: dict[tuple[Keys, type], Any] = {}
     for name, value in leaves:
-        if name.startswith(RESERVED_PREFIX):
+        if name[0].startswith(RESERVED_PREFIX):
             raise ValueError(f"names that start with {RESERVED_PREFIX} are Trueup's own")
         if type(value) is list:
             fields[name, list] = orjson.dumps(value).decode() if _is_plain(value) else _exact(line, name)
@@ -120,21 +131,21 @@ def _is_plain(values: list[Any]) -> bool:
     return all(type(each) in (str, bool) or (type(each) in (int, float) and abs(each) < 2**63) for each in values)
 
 
-def _exact(line: bytes, name: str) -> str:
+def _exact(line: bytes, name: Keys) -> str:
     try:
-        return json.dumps(dict(_leaves(json.loads(line), "", 0))[name], ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(dict(_leaves(json.loads(line)))[name], ensure_ascii=False, separators=(",", ":"))
     except RecursionError:
         raise ValueError("an array in it is nested too deeply") from None
 
 
-def _leaves(document: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if depth >= _DEEPEST:
+def _leaves(document: dict[str, Any], above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    if len(above) >= _DEEPEST:
         raise ValueError(f"its objects are nested deeper than {_DEEPEST} levels")
     for name, value in document.items():
         if type(value) is dict:
-            yield from _leaves(value, f"{prefix}{name}.", depth + 1)
+            yield from _leaves(value, (*above, name))
         elif value is not None:
-            yield prefix + name, value
+            yield (*above, name), value
 
 
 def _learn(shape: dict[str, Any], document: dict[str, Any]) -> None:

@@ -12,13 +12,15 @@ from trueup.failpoints import failpoint
 from trueup.logs.bucket import Bucket, Stored
 from trueup.logs.files import FRESH, LANDING, DataFile, waiting
 from trueup.logs.ranges import RangedParquet
+from trueup.logs.stream import Stream
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "manifests"
 _COLUMNS = {
     "path": pa.string(), "size": pa.int64(), "first": pa.int64(), "last": pa.int64(), "footer": pa.int64(),
     "rows": pa.int64(), "decoded": pa.int64(), "fields": pa.map_(pa.string(), pa.string()), "index": pa.string(),
     "shards": pa.list_(pa.int64()), "cubed": pa.list_(pa.string()),
+    "index_format": pa.int64(), "indexed": pa.list_(pa.string()), "groups": pa.int64(),
 }  # fmt: skip
 
 
@@ -84,7 +86,9 @@ def read(bucket: Bucket, stored: Stored) -> Manifest:
     about = orjson.loads(file.schema_arrow.metadata[b"trueup"])
     if about["format"] > FORMAT:
         raise TrueupError(f"A newer Trueup wrote the archive at {bucket.url}. Upgrade Trueup.")
-    rows = file.read(list(_COLUMNS)).to_pylist(maps_as_pydicts="strict")
+    rows = file.read([name for name in _COLUMNS if name in file.schema_arrow.names]).to_pylist(maps_as_pydicts="strict")
+    if about["format"] == 1:  # its cubes have each field as text, so only their counts by minute can be used
+        rows = [row | {"cubed": [], "index_format": 1 if row["index"] else 0} for row in rows]
     return Manifest(stored, [DataFile(**row) for row in rows], frozenset(about["consumed"]))
 
 
@@ -101,3 +105,13 @@ def publish(
     created = bucket.create(f"{FOLDER}/{version:012}.parquet", sink.getvalue())
     failpoint("after_manifest")
     return created
+
+
+def live_paths(stream: Stream) -> list[str]:
+    """The Parquet files that hold each line once, for other tools to read."""
+    kept_from, every = stream.kept_from() or -(2**62), snapshot(stream.bucket).files
+    if any(file.path.startswith(LANDING) or file.first < kept_from <= file.last for file in every):
+        raise TrueupError(
+            f"Files that other tools would misread are waiting. Run `trueup logs compact {stream.name}` first."
+        )
+    return [file.path for file in every if file.last >= kept_from]

@@ -1,23 +1,21 @@
-"""A question, the SQL that answers it over some rows, and how partial answers add up."""
+"""A question, and an answer to it. Both travel as JSON, and partial answers add up."""
 
-import threading
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cmp_to_key
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from datafusion import SessionConfig, SessionContext
+import pyarrow.compute as pc
 
-from trueup.errors import TrueupError
-from trueup.logs.columns import ID, TIME, text_of
-from trueup.logs.conditions import Condition, as_number
-from trueup.logs.cube import COUNT
-
-MOST_GROUPS = 100_000
-Groups = dict[tuple[Any, ...], int]
-_threads = threading.local()
+from trueup.logs.columns import ID, TIME, Kind, columns_of, text_of
+from trueup.logs.conditions import Condition, all_of, time_is
+from trueup.logs.matching import matching
+from trueup.logs.ranges import in_arrow
+from trueup.logs.tallies import Tally
+from trueup.logs.values import as_numbers
 
 
 class Order(NamedTuple):
@@ -25,90 +23,104 @@ class Order(NamedTuple):
 
     field: str
     descending: bool
-    numeric: bool = False
+    kind: Kind = "long"
+
+    def values(self, rows: pa.Table) -> pa.Array:
+        if self.kind == "double":
+            numbers = as_numbers(text_of(rows, self.field))
+            return pc.if_else(pc.is_finite(numbers), numbers, None)
+        if self.kind == "long":
+            own = [rows[name] for name in columns_of(rows.schema, [self.field])]
+            whole = [
+                each.combine_chunks().cast(pa.int64(), safe=False) for each in own if pa.types.is_integer(each.type)
+            ]
+            return pc.coalesce(*whole, pa.nulls(len(rows), pa.int64()))
+        return text_of(rows, self.field)
 
 
 class Hit(NamedTuple):
     values: list[Any]
     """One for each `Order`."""
+    time: int
     record: dict[str, Any]
+    keys: dict[str, Sequence[str]]
+    """See `dotted_keys`."""
 
 
 NEWEST_FIRST = (Order(TIME, True), Order(ID, True))
+OLDEST_FIRST = (Order(TIME, False), Order(ID, False))
 
 
 @dataclass(frozen=True)
 class Question:
-    """The first `limit` rows in an order that ends in the id. Or with no order, counts by `step` and fields."""
+    """The first `limit` rows in an order that ends in the id. Or with no order, tallies."""
 
     condition: Condition
     order: tuple[Order, ...] = ()
     limit: int = 0
-    by: tuple[str, ...] = ()
-    step: int = 0
+    after: tuple[Any, ...] = ()
+    """Only rows that come after these sort values."""
+    tallies: tuple[Tally, ...] = ()
 
     @staticmethod
-    def parse(document: Mapping[str, Any]) -> "Question":
-        order = tuple(Order(*each) for each in document["order"])
-        return Question(
-            Condition.parse(document["condition"]), order, document["limit"], tuple(document["by"]), document["step"]
-        )
+    def parse(given: Mapping[str, Any]) -> "Question":
+        order, tallies = tuple(Order(*each) for each in given["order"]), tuple(map(Tally.parse, given["tallies"]))
+        return Question(Condition.parse(given["condition"]), order, given["limit"], tuple(given["after"]), tallies)
+
+    def continued(self, after: Sequence[Any]) -> "Question":
+        """For the rows after these sort values. A bound on the time lets whole files be skipped."""
+        condition, first = self.condition, self.order[0]
+        if first.field == TIME:
+            condition = all_of([condition, time_is("<=" if first.descending else ">=", after[0])])
+        return replace(self, condition=condition, after=tuple(after))
+
+    def leaves(self) -> Iterator[Condition]:
+        for condition in (self.condition, *(tally.where for tally in self.tallies)):
+            yield from condition.leaves()
 
     @property
     def fields(self) -> list[str]:
-        asked = [*(leaf.field for leaf in self.condition.leaves()), *self.by, *(each.field for each in self.order)]
-        return list(dict.fromkeys([TIME, *asked]))
+        asked = [each.field for each in self.leaves()] + [each.field for each in self.order]
+        for tally in self.tallies:
+            asked += [tally.field, *(key.field for key in tally.keys)]
+        return list(dict.fromkeys(filter(None, [TIME, *asked])))
 
-    def _run(self, rows: pa.Table, select: list[str], clauses: str) -> list[tuple[Any, ...]]:
-        columns = {self._column(f): rows[f] if f in (TIME, ID) else text_of(rows, f) for f in self.fields}
-        more = {
-            "place": np.arange(len(rows)),
-            "weight": rows[COUNT] if COUNT in rows.column_names else np.ones(len(rows), np.int64),
-        }
-        if not hasattr(_threads, "context"):
-            _threads.context = SessionContext(SessionConfig().with_target_partitions(1).with_batch_size(1 << 20))
-        context: SessionContext = _threads.context
-        lines = pa.table(columns | more).combine_chunks()
-        # Numbers may be in NumPy's memory, which the engine's threads must not be left to free. See ranges.py.
-        owned = [pa.concat_arrays(each.chunks) if pa.types.is_integer(each.type) else each for each in lines.columns]
-        context.register_record_batches("lines", [pa.table(owned, lines.column_names).to_batches()])
-        try:
-            sql = f"SELECT {', '.join(f'{each} AS c{n}' for n, each in enumerate(select))} FROM lines"
-            found = context.sql(f"{sql} WHERE {self.condition.sql(self._column)} {clauses}").collect()
-        finally:
-            context.deregister_table("lines")
-        return [row for batch in found for row in zip(*(each.to_pylist() for each in batch.columns), strict=True)]
-
-    def _column(self, field: str) -> str:
-        return f"f{self.fields.index(field)}"
-
-    def counted(self, rows: pa.Table) -> Groups:
+    def tallied(self, rows: pa.Table) -> list[pa.Table | None]:
         """`rows` may be a cube."""
-        bucket = [f"f0 - (f0 % {self.step} + {self.step}) % {self.step}"] if self.step else []
-        keys = bucket + list(map(self._column, self.by))
-        grouped = f"GROUP BY {', '.join(str(n + 1) for n in range(len(keys)))} LIMIT {MOST_GROUPS + 1}" if keys else ""
-        found = self._run(rows, [*keys, "sum(weight)"], grouped) if len(rows) else []
-        return {row[:-1]: row[-1] for row in found if row[-1]}
+        rows = rows.filter(matching(rows, self.condition))
+        return [tally.of(rows) if len(rows) else None for tally in self.tallies]
 
     def first_places(self, rows: pa.Table) -> list[tuple[list[Any], int]]:
         """The first matches' sort values, and where they are in `rows`."""
-        values = [
-            as_number(self._column(each.field)) if each.numeric else self._column(each.field) for each in self.order
-        ]
-        order = ", ".join(
-            f"c{n} {'DESC' if each.descending else 'ASC'} NULLS LAST" for n, each in enumerate(self.order)
-        )
-        found = self._run(rows, [*values, "place"], f"ORDER BY {order} LIMIT {self.limit}") if len(rows) else []
-        return [(list(row[:-1]), row[-1]) for row in found]
+        places = np.flatnonzero(matching(rows, self.condition))
+        if not len(places):
+            return []
+        keys = rows.select(columns_of(rows.schema, [each.field for each in self.order])).take(places)
+        found = pa.table({**{str(n): each.values(keys) for n, each in enumerate(self.order)}, "place": places})
+        if self.after:
+            found = found.filter(self._is_after(found))
+        order = [(str(n), "descending" if each.descending else "ascending") for n, each in enumerate(self.order)]
+        first = found.take(pc.sort_indices(found, order)[: self.limit]).to_pydict().values()
+        return [(values, place) for *values, place in zip(*first, strict=True)]
+
+    def _is_after(self, keys: pa.Table) -> pa.Array:
+        after = pa.repeat(False, len(keys))
+        for order, values, bound in reversed(list(zip(self.order, keys.columns, self.after, strict=False))):
+            if bound is None:
+                after = pc.and_(values.is_null(), after)
+            else:
+                beyond = (pc.less if order.descending else pc.greater)(values, bound)
+                after = pc.or_(beyond, pc.and_(pc.equal(values, bound), after)).fill_null(True)
+        return after
+
+    def compare(self, one: Hit, other: Hit) -> int:
+        for order, a, b in zip(self.order, one.values, other.values, strict=True):
+            if a != b:
+                return 1 if a is None else -1 if b is None else 1 if (a < b) == order.descending else -1
+        return 0
 
     def best(self, hits: Iterable[Hit]) -> list[Hit]:
-        def compare(one: Hit, other: Hit) -> int:
-            for order, a, b in zip(self.order, one.values, other.values, strict=True):
-                if a != b:
-                    return 1 if a is None else -1 if b is None else 1 if (a < b) == order.descending else -1
-            return 0
-
-        return sorted(hits, key=cmp_to_key(compare))[: self.limit]
+        return sorted(hits, key=cmp_to_key(self.compare))[: self.limit]
 
     def promise(self, first: int, last: int) -> int:
         """Rows within these times are read before those with a higher number."""
@@ -118,13 +130,49 @@ class Question:
         """Whether no row within these times can get among the hits."""
         if not self.order or len(hits) < self.limit or self.order[0].field != TIME:
             return False
-        return self.promise(first, last) > self.promise(hits[-1].values[0], hits[-1].values[0])
+        return self.promise(first, last) > self.promise(hits[-1].time, hits[-1].time)
 
 
-def add(total: Groups, more: Iterable[tuple[tuple[Any, ...], int]]) -> None:
-    for key, count in more:
-        total[key] = total.get(key, 0) + count
-    if len(total) > MOST_GROUPS:
-        raise TrueupError(
-            f"The answer has more than {MOST_GROUPS:,} groups. Narrow the search, or group more coarsely."
-        )
+@dataclass
+class Answer:
+    hits: list[Hit] = field(default_factory=list)
+    tallies: list[pa.Table | None] = field(default_factory=list)
+    stored_files: int = 0
+    stored_bytes: int = 0
+    waiting_files: int = 0
+    from_cubes: int = 0
+    files: int = 0
+    row_groups: int = 0
+    bytes: int = 0
+    """Of data, indexes and manifests together."""
+    unreadable: int = 0
+    """Lines in a shipper's files that the compactor will set aside."""
+
+    @staticmethod
+    def empty(question: Question) -> "Answer":
+        return Answer(tallies=[None] * len(question.tallies))
+
+    def add(self, question: Question, other: "Answer") -> None:
+        self.hits = question.best([*self.hits, *other.hits])
+        self.tallies = [t.added(both) for t, *both in zip(question.tallies, self.tallies, other.tallies, strict=True)]
+        for each in fields(self)[2:]:
+            setattr(self, each.name, getattr(self, each.name) + getattr(other, each.name))
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"tallies": [_encoded(each) if each else None for each in self.tallies]}
+
+    @staticmethod
+    def parse(given: Mapping[str, Any]) -> "Answer":
+        tallies = [_decoded(each) if each else None for each in given["tallies"]]
+        return Answer(**{**given, "hits": [Hit(*each) for each in given["hits"]], "tallies": tallies})
+
+
+def _encoded(table: pa.Table) -> str:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return b64encode(sink.getvalue()).decode()
+
+
+def _decoded(text: str) -> pa.Table:
+    return pa.ipc.open_stream(in_arrow(b64decode(text)), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()

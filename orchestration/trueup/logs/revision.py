@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from trueup.errors import TrueupError
@@ -57,24 +58,31 @@ class Revision:
     def add(self, rows: pa.Table) -> list[DataFile]:
         """Rows of one period, as files of equal size under the cap, sorted and indexed."""
         sizes, added = self.stream.sizes, []
-        rows = rows.sort_by([(TIME, "ascending"), (ID, "ascending")])
+        rows = in_order(rows)
         rows = rows.select([c.name for c in rows.schema if self.stream.is_table or rows[c.name].null_count < len(rows)])
         length = math.ceil(len(rows) / max(math.ceil(rows.nbytes / sizes.file_bytes), 1))
         for part in (rows[start : start + length] for start in range(0, len(rows), length or 1)):
-            file = files.put(self._bucket, self._path("data", "parquet"), part, sizes)
-            fields = file.fields | {self.stream.time: "other"}  # the tokens of times would double the index
-            shards = index.built(part, [field for field, kind in fields.items() if kind == "text"], sizes)
-            cubed, self._cubes[file.path] = cube.built(part, fields)
-            added.append(replace(file, fields=fields, cubed=cubed, shards=[0, *accumulate(map(len, shards))]))
-            self.files[file.path], self._shards[file.path] = added[-1], shards
-            self._touched.add(file.first // self.stream.period)
+            added.append(self._indexed(files.put(self._bucket, self._path("data", "parquet"), part, sizes), part))
             failpoint("compacted_file")
         return added
+
+    def _indexed(self, file: DataFile, rows: pa.Table) -> DataFile:
+        sizes, fields = self.stream.sizes, file.fields | {self.stream.time: "other"}
+        # The tokens of times would double the index.
+        indexed = [field for field in index.text_fields(rows.schema) if field != self.stream.time]
+        shards = self._shards[file.path] = index.built(rows, indexed, sizes)
+        cubed, self._cubes[file.path] = cube.built(rows, fields)
+        self._touched.add(file.first // self.stream.period)
+        self.files[file.path] = replace(
+            file, fields=fields, cubed=cubed, index_format=index.FORMAT, indexed=indexed,
+            groups=math.ceil(len(rows) / sizes.group_rows), shards=[0, *accumulate(map(len, shards))],
+        )  # fmt: skip
+        return self.files[file.path]
 
     def pack_indexes(self) -> None:
         """Each period's index is one object. The parts of files that stay are copied."""
         for period in self._touched:
-            path, packed = self._path("index", "tantivy"), bytearray()
+            path, packed = self._path("index", "words"), bytearray()
             for file in self.compacted(period):
                 moved = [each - file.shards[0] + len(packed) for each in file.shards]
                 own = self._shards.pop(file.path, None)
@@ -90,6 +98,14 @@ class Revision:
         created = manifest.publish(self._bucket, version, list(self.files.values()), cubes, self._consumed)
         # A process that stalled can create a version that was swept long ago. Its caller then does the work again.
         return created and version_of(self._bucket.listed(manifest.FOLDER)[-1].path) == version
+
+
+def in_order(rows: pa.Table) -> pa.Table:
+    """By time and id. Lines mostly come so, and are then not copied."""
+    later, higher = np.diff(rows[TIME].to_numpy()), np.diff(rows[ID].to_numpy())
+    if ((later > 0) | ((later == 0) & (higher > 0))).all():
+        return rows
+    return rows.sort_by([(TIME, "ascending"), (ID, "ascending")])
 
 
 def revised(stream: Stream, change: Callable[[Revision], T | None]) -> Iterator[T]:

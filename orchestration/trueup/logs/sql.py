@@ -3,8 +3,7 @@
 import re
 
 from trueup.errors import TrueupError
-from trueup.logs.files import LANDING
-from trueup.logs.manifest import snapshot
+from trueup.logs.manifest import live_paths
 from trueup.logs.stream import stream_of
 from trueup.quoting import ch_text
 from trueup.workspace.folder import Workspace
@@ -12,9 +11,7 @@ from trueup.workspace.folder import Workspace
 
 def table_function(workspace: Workspace, name: str) -> str:
     stream = stream_of(workspace, name)
-    bucket, paths = stream.bucket, [file.path for file in snapshot(stream.bucket).files]
-    if any(path.startswith(LANDING) for path in paths):
-        raise TrueupError(f"A shipper's files are waiting. Run `trueup logs compact {name}` first.")
+    bucket, paths = stream.bucket, live_paths(stream)
     if not paths:
         raise TrueupError(f"The archive of {name} is empty.")
     chosen = paths[0] if len(paths) == 1 else "{" + ",".join(paths) + "}"

@@ -1,5 +1,6 @@
 """A declared log stream or archived table, and where it is kept."""
 
+import time
 from dataclasses import dataclass
 
 from trueup.days import DAY_MICROS
@@ -9,6 +10,7 @@ from trueup.schema.layout import Layout
 from trueup.schema.record import current_record
 from trueup.schema.slugs import slug
 from trueup.workspace.folder import Workspace
+from trueup.workspace.scalars import LogFormat
 from trueup.workspace.sections import suggestion
 
 MINUTE = 60_000_000
@@ -24,23 +26,45 @@ class Sizes:
     """Bytes are those of rows in memory."""
 
     group_rows: int = 8192
-    file_bytes: int = 256 << 20
-    round_bytes: int = 256 << 20
+    file_bytes: int = 128 << 20
+    round_bytes: int = 128 << 20
     """How much one round of the compactor takes in."""
-    shard_terms: int = 20_000
+    shard_entries: int = 16_384
     grace_seconds: float = 600
     """How long replaced files stay, for searches that are under way."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file's lines become rows. `LogStream` explains each."""
+
+    time: str
+    message: str = "message"
+    format: LogFormat = "json"
+    time_format: str | None = None
+    timezone: str = "UTC"
 
 
 @dataclass(frozen=True)
 class Stream:
     name: str
     bucket: Bucket
-    time: str
+    reading: Reading
     searched: tuple[str, ...]
     """The fields that a bare word is looked for in."""
     is_table: bool = False
+    retention_days: int | None = None
     sizes: Sizes = Sizes()
+
+    @property
+    def time(self) -> str:
+        return self.reading.time
+
+    def kept_from(self) -> int | None:
+        """The midnight before which lines have expired, as of now."""
+        if self.retention_days is None:
+            return None
+        return (time.time_ns() // 1000 // DAY_MICROS - self.retention_days) * DAY_MICROS
 
     @property
     def period(self) -> int:
@@ -51,7 +75,9 @@ class Stream:
 def stream_of(workspace: Workspace, name: str) -> Stream:
     declaration = workspace.declaration
     if declared := declaration.logs.get(name):
-        return Stream(name, _bucket(workspace, f"logs/{slug(name)}"), declared.time, (declared.message,))
+        reading = Reading(declared.time, declared.message, declared.format, declared.time_format, declared.timezone)
+        bucket, searched = _bucket(workspace, f"logs/{slug(name)}"), declared.search or (declared.message,)
+        return Stream(name, bucket, reading, searched, retention_days=declared.retention_days)
     archived = [table for table, each in declaration.tables.items() if each.archive]
     if name not in archived:
         hint = suggestion(name, [*declaration.logs, *archived])
@@ -62,7 +88,8 @@ def stream_of(workspace: Workspace, name: str) -> Stream:
 def table_stream(workspace: Workspace, layout: Layout) -> Stream:
     layout = layout.whole
     texts = tuple(column.name for column in layout.columns if column.kind in ("text", "uuid"))
-    return Stream(layout.name, _bucket(workspace, f"tables/{slug(layout.name)}"), layout.time or "", texts, True)
+    bucket = _bucket(workspace, f"tables/{slug(layout.name)}")
+    return Stream(layout.name, bucket, Reading(layout.time or ""), texts, is_table=True)
 
 
 def _bucket(workspace: Workspace, prefix: str) -> Bucket:

@@ -10,7 +10,18 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from trueup.workspace.joins import Join
 from trueup.workspace.rollups import Link, Rollup
-from trueup.workspace.scalars import AnyCase, Columns, Cron, DayCount, Duration, Metric, Name
+from trueup.workspace.scalars import (
+    AnyCase,
+    Columns,
+    Cron,
+    DayCount,
+    Duration,
+    LogFormat,
+    Metric,
+    Name,
+    TimeFormat,
+    Zone,
+)
 from trueup.workspace.sections import MisplacedError, Section, suggestion
 from trueup.workspace.sources import Source
 
@@ -71,13 +82,25 @@ class Archive(Section):
     """The address of an S3 server other than Amazon's."""
     lambda_function: str | None = None
     """The AWS Lambda function that [searches](logs.md#workers) run on. By default they run in this process."""
+    lambda_coordinator: str | None = None
+    """A second function, which [coordinates each search](logs.md#workers) in place of this process."""
 
 
 class LogStream(Section):
     time: str = "timestamp"
     """The field with each line's time. Name a nested one with dots."""
     message: str = "message"
-    """The field that a bare word is looked for in."""
+    """The field with each line's text."""
+    search: Columns = ()
+    """The fields that a bare word is looked for in, such as `[message, trace_id]`. By default, the `message` field."""
+    format: Annotated[LogFormat, AnyCase] = "json"
+    """[How lines are written](shipping.md#formats) in the files of `ingest` and of `landing/`."""
+    time_format: TimeFormat | None = None
+    """How times are written, as for `strptime`, if they are neither ISO 8601 nor Unix times."""
+    timezone: Zone = "UTC"
+    """The zone of times that have no offset."""
+    retention_days: DayCount | None = None
+    """Keep today and this many whole UTC days before it. By default, lines are kept for ever."""
 
 
 class Table(Section):

@@ -1,8 +1,9 @@
 """The kinds of single value that trueup.yaml holds."""
 
 import re
-from datetime import UTC, timedelta, tzinfo
-from typing import Annotated, Any
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from croniter import croniter
@@ -60,6 +61,16 @@ def zone_named(name: str) -> tzinfo:
         raise ValueError(f"{name[:80]!r} is not a time zone. Use an IANA name, such as Asia/Kolkata") from None
 
 
+def time_format(text: str) -> str:
+    """Raises ValueError."""
+    example = datetime(1904, 11, 23, tzinfo=UTC)
+    with suppress(ValueError, re.error):
+        read = datetime.strptime(example.strftime(text), text).replace(tzinfo=UTC)
+        if (read.month, read.day) == (example.month, example.day):
+            return text
+    raise ValueError(f"{text[:80]!r} is not a strptime format with a month and a day, such as %d/%m/%Y %H:%M:%S")
+
+
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"{repeated[0]!r} is listed twice. Remove one")
@@ -80,3 +91,5 @@ Size = Annotated[int, BeforeValidator(_size)]
 Cron = Annotated[str, AfterValidator(_cron)]
 Zone = Annotated[str, AfterValidator(lambda name: str(zone_named(name)))]
 Metric = Annotated[str, AfterValidator(well_formed)]
+LogFormat = Literal["json", "text", "logfmt", "syslog", "nginx"]
+TimeFormat = Annotated[str, AfterValidator(time_format)]

@@ -1,112 +1,107 @@
-"""`date_histogram` and `terms`, nested in any order. Each is one count, grouped by itself and those above it."""
+"""Aggregations, nested in any order. Each is one tally, grouped by those above it, and one search takes them all."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+import pyarrow as pa
+
 from trueup.errors import TrueupError
-from trueup.logs.columns import Kind
-from trueup.logs.opensearch.queries import UNITS, Body, instant, listed, only, plain_field, single
-from trueup.logs.questions import MOST_GROUPS, Groups, Question, add
-from trueup.logs.search import Coordinator
-from trueup.logs.times import Every, moment
+from trueup.logs.columns import TIME
+from trueup.logs.conditions import EVERYTHING, Condition, all_of
+from trueup.logs.opensearch.buckets import GROUPINGS, Grouping
+from trueup.logs.opensearch.indices import Scope
+from trueup.logs.opensearch.metrics import METRICS, metric
+from trueup.logs.opensearch.queries import Translator, only, plain_field, single
+from trueup.logs.questions import Question
+from trueup.logs.tallies import MOST_GROUPS, Group, Keeps, Tally
 
-Path = tuple[Any, ...]
-_DEEPEST = 4
-
-
-@dataclass(frozen=True)
-class _Level:
-    field: str
-    every: Every | None = None
+Within = Callable[[Group], dict[str, Any]]
+"""Gives aggregations within one bucket of those above."""
+_DEEPEST = 5
+_MOST_TALLIES = 200
+_INNER = ("aggs", "aggregations")
 
 
 class Aggregator:
-    def __init__(self, coordinator: Coordinator, question: Question, kinds: Callable[[], dict[str, Kind]]) -> None:
-        self._coordinator, self._question, self._kinds = coordinator, question, kinds
-        self._buckets = 0
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._tables, self._buckets = scope, dict[Tally, pa.Table | None](), 0
 
-    def answered(self, declared: Any, above: tuple[_Level, ...] = ()) -> Callable[[Path], dict[str, Any]]:
-        """Runs the counts, and returns what gives the aggregations within one bucket of those above."""
-        if not isinstance(declared, dict) or (declared and len(above) >= _DEEPEST):
+    def answered(self, condition: Condition, declared: Any) -> tuple[int, dict[str, Any]]:
+        """How many lines match, and the aggregations."""
+        total, within = self._tally((), EVERYTHING), self._all(declared, (), EVERYTHING, 0)
+        tallies = tuple(self._tables)
+        self._tables = dict(
+            zip(tallies, self._scope.tallied(Question(condition, tallies=tallies)).tallies, strict=True)
+        )
+        return total().get((), 0), within(())
+
+    def _tally(
+        self,
+        above: tuple[Grouping, ...],
+        where: Condition,
+        keeps: Keeps = "count",
+        field: str = "",
+        missing: Any = None,
+    ) -> Callable[[], dict[Group, Any]]:
+        """Asks for it, and returns what reads it once the search has run."""
+        tally = Tally(tuple(each.key for each in above), keeps, field, where, None if missing is None else str(missing))
+        self._tables[tally] = None
+        if len(self._tables) > _MOST_TALLIES:
+            raise TrueupError(f"the request has more than {_MOST_TALLIES} aggregations")
+        return cache(lambda: tally.read(self._tables[tally], [each.label for each in above]))
+
+    def _all(self, declared: Any, above: tuple[Grouping, ...], where: Condition, depth: int) -> Within:
+        if not isinstance(declared, dict) or (declared and depth >= _DEEPEST):
             raise TrueupError(f"[aggs] must be an object, nested at most {_DEEPEST} deep")
-        each = {name: self._one(body, above) for name, body in declared.items()}
+        each = {name: self._one(body, above, where, depth) for name, body in declared.items()}
         return lambda path: {name: within(path) for name, within in each.items()}
 
-    def _one(self, declared: Any, above: tuple[_Level, ...]) -> Callable[[Path], dict[str, Any]]:
-        kind, body = single("aggs", {k: v for k, v in declared.items() if k not in ("aggs", "aggregations")})
-        if kind not in ("terms", "date_histogram"):
+    def _one(self, declared: Any, above: tuple[Grouping, ...], where: Condition, depth: int) -> Within:
+        kind, body = single("aggs", {key: value for key, value in declared.items() if key not in _INNER})
+        inner = declared.get("aggs", declared.get("aggregations", {}))
+        if kind in METRICS and not inner:
+            return self._metric(kind, body, above, where)
+        if kind == "filters":
+            named = only(kind, body, "filters")["filters"].items()
+            each = {name: self._filter(query, inner, above, where, depth) for name, query in named}
+            return lambda path: {"buckets": {name: within(path) for name, within in each.items()}}
+        if kind == "filter":
+            return self._filter(body, inner, above, where, depth)
+        if kind not in GROUPINGS:
             raise TrueupError(f"the aggregation [{kind}] is not supported")
-        level = self._histogram_level(body, above) if kind == "date_histogram" else _Level(plain_field(body["field"]))
-        if not level.every:
-            only(kind, body, "field", "size", "order", "min_doc_count", "shard_size")
-        counts = self._counted((*above, level))
-        below = self.answered(declared.get("aggs", declared.get("aggregations", {})), (*above, level))
+        grouping = GROUPINGS[kind](self._scope, body)
+        counts, below = self._tally((*above, grouping), where), self._all(inner, (*above, grouping), where, depth + 1)
 
-        def within(path: Path) -> dict[str, Any]:
-            found = _histogram(body, level.every, counts[path]) if level.every else self._terms(body, counts[path])
-            self._buckets += len(found["buckets"])
+        @cache
+        def by_parent() -> defaultdict[Group, dict[Any, int]]:
+            found = defaultdict[Group, dict[Any, int]](dict)
+            for group, count in counts().items():
+                if group[-1] is not None:
+                    found[group[:-1]][group[-1]] = count
+            return found
+
+        def within(path: Group) -> dict[str, Any]:
+            shown = grouping.shown(by_parent()[path], cache(lambda key: below((*path, key))))
+            self._buckets += len(shown["buckets"])
             if self._buckets > MOST_GROUPS:
                 raise TrueupError(f"the answer has more than {MOST_GROUPS} buckets")
-            return found | {"buckets": [bucket | below((*path, key)) for key, bucket in found["buckets"]]}
+            return shown
 
         return within
 
-    def _histogram_level(self, body: Any, above: tuple[_Level, ...]) -> _Level:
-        intervals = ("calendar_interval", "fixed_interval", "interval")
-        only("date_histogram", body, "field", *intervals, "time_zone", "min_doc_count", "extended_bounds", "format")
-        if body["field"] != self._coordinator.stream.time or any(level.every for level in above):
-            raise TrueupError(f"[date_histogram] is supported once, on [{self._coordinator.stream.time}]")
-        if body.get("format", "epoch_millis") != "epoch_millis":
-            raise TrueupError("the only [format] that is supported in [date_histogram] is epoch_millis")
-        interval = str(next((body[key] for key in intervals if key in body), ""))
-        one_unit = re.fullmatch(r"1([mhdwMqy])", interval)
-        return _Level(body["field"], Every(UNITS[one_unit[1]] if one_unit else interval, body.get("time_zone", "UTC")))
+    def _filter(self, query: Any, inner: Any, above: tuple[Grouping, ...], where: Condition, depth: int) -> Within:
+        where = all_of([where, Translator(self._scope).condition(query)])
+        counts, below = self._tally(above, where), self._all(inner, above, where, depth + 1)
+        return lambda path: {"doc_count": counts().get(path, 0), **below(path)}
 
-    def _counted(self, levels: tuple[_Level, ...]) -> defaultdict[Path, dict[Any, int]]:
-        every = next((level.every for level in levels if level.every), None)
-        fields = tuple(dict.fromkeys(level.field for level in levels if not level.every))
-        groups = self._coordinator.ask(replace(self._question, by=fields, step=every.step if every else 0)).groups
-
-        def path(key: Path) -> Path:
-            texts = dict(zip(fields, key[bool(every) :], strict=True))
-            return tuple(level.every.start(key[0]) if level.every else texts[level.field] for level in levels)
-
-        totals: Groups = {}
-        add(totals, ((path(key), count) for key, count in groups.items()))
-        counts = defaultdict[Path, dict[Any, int]](dict)
-        for key, count in totals.items():
-            if key[-1] is not None:
-                counts[key[:-1]][key[-1]] = count
-        return counts
-
-    def _terms(self, body: Body, counts: dict[Any, int]) -> dict[str, Any]:
-        by, direction = single("order", (listed(body.get("order")) or [{"_count": "desc"}])[0])
-        if by not in ("_count", "_key"):
-            raise TrueupError(f"the order [{by}] is not supported in [terms]")
-        typed = {"long": int, "double": float}.get(self._kinds().get(plain_field(body["field"]), "text"), str)
-        keys = sorted((key for key in counts if counts[key] >= int(body.get("min_doc_count", 1))), key=typed)
-        keys.sort(key=counts.__getitem__ if by == "_count" else typed, reverse=direction == "desc")
-        kept = keys[: int(body.get("size", 10))]
-        return {
-            "doc_count_error_upper_bound": 0,
-            "sum_other_doc_count": sum(counts.values()) - sum(counts[key] for key in kept),
-            "buckets": [(key, {"key": typed(key), "doc_count": counts[key]}) for key in kept],
-        }
-
-
-def _histogram(body: Body, every: Every, counts: dict[Any, int]) -> dict[str, Any]:
-    least, starts = int(body.get("min_doc_count", 0)), sorted(counts)
-    bounds = only("extended_bounds", body.get("extended_bounds", {}), "min", "max").values()
-    if not least and (edges := starts + [every.start(instant(each)) for each in bounds]):
-        starts, last = [min(edges)], max(edges)
-        while starts[-1] < last and len(starts) <= MOST_GROUPS:
-            starts.append(every.following(starts[-1]))
-
-    def bucket(start: int) -> dict[str, Any]:
-        spelled = str(start // 1000) if "format" in body else f"{moment(start):%Y-%m-%dT%H:%M:%S}.000Z"
-        return {"key_as_string": spelled, "key": start // 1000, "doc_count": counts.get(start, 0)}
-
-    return {"buckets": [(start, bucket(start)) for start in starts if counts.get(start, 0) >= least]}
+    def _metric(self, kind: str, body: Any, above: tuple[Grouping, ...], where: Condition) -> Within:
+        (keeps, shown), field = metric(kind, body), plain_field(body["field"])
+        if field in self._scope.times and keeps != "texts":
+            if kind not in ("min", "max"):
+                raise TrueupError(f"[{kind}] is not supported on [{field}]")
+            times = self._tally(above, where, keeps, TIME)
+            return lambda path: {"value": getattr(times()[path], kind) / 1000 if path in times() else None}
+        found = self._tally(above, where, keeps, field, body.get("missing"))
+        return lambda path: shown(found().get(path))

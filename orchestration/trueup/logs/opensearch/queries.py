@@ -3,16 +3,19 @@
 import re
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import combinations, islice
 from typing import Any
 
 from trueup.errors import TrueupError
 from trueup.logs import syntax
-from trueup.logs.columns import Kind
-from trueup.logs.conditions import EVERYTHING, NOTHING, Condition, all_of, any_of, negated, time_is, tokens, words
-from trueup.logs.stream import Stream
+from trueup.logs.conditions import EVERYTHING, NOTHING, Condition, all_of, any_of, equals, glob, negated, time_is, words
+from trueup.logs.opensearch.indices import Scope
+from trueup.logs.terms import tokens
 from trueup.logs.times import Every, typed_time
+from trueup.logs.values import NUMBER
 
 Body = Mapping[str, Any]
 _UNSCORED = ("boost", "_name", "lenient", "adjust_pure_negative", "analyze_wildcard")
@@ -81,8 +84,8 @@ def _text(value: Any) -> str:
 
 
 class Translator:
-    def __init__(self, stream: Stream, kinds: Callable[[], dict[str, Kind]]) -> None:
-        self._stream, self._kinds, self._depth = stream, kinds, 0
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._depth = scope, 0
 
     def condition(self, query: Any) -> Condition:
         found = self._translated(query)
@@ -92,13 +95,15 @@ class Translator:
 
     def _translated(self, query: Any) -> Condition:
         name, body = single("query", query)
-        translate: Callable[[Any], Condition] | None = {
+        translators: dict[str, Callable[[Any], Condition]] = {
             "bool": self._bool, "term": self._term, "terms": self._terms, "range": self._range, "match": self._match,
             "match_phrase": self._match_phrase, "multi_match": self._multi_match, "query_string": self._query_string,
             "exists": lambda body: Condition("exists", plain_field(only(name, body, "field")["field"])),
+            "ids": lambda body: any_of(equals("_id", _text(each)) for each in only(name, body, "values")["values"]),
+            "wildcard": partial(self._pattern, name), "prefix": partial(self._pattern, name),
             "match_all": lambda _: EVERYTHING, "match_none": lambda _: NOTHING,
-        }.get(name)  # fmt: skip
-        if not translate:
+        }  # fmt: skip
+        if not (translate := translators.get(name)):
             raise TrueupError(f"the query [{name}] is not supported")
         if self._depth > syntax.DEEPEST:
             raise TrueupError(f"the query is nested deeper than {syntax.DEEPEST} levels")
@@ -125,9 +130,9 @@ class Translator:
         }
 
     def _equals(self, field: str, value: Any) -> Condition:
-        if field == self._stream.time:
+        if field in self._scope.times:
             return all_of([time_is(">=", instant(value)), time_is("<=", instant(value, round_up=True))])
-        return Condition("equals", field, _text(value))
+        return equals(field, _text(value))
 
     def _term(self, body: Any) -> Condition:
         field, given = self._of_field("term", body, "value")
@@ -139,44 +144,63 @@ class Translator:
 
     def _range(self, body: Any) -> Condition:
         field, given = self._of_field("range", body, *_OPS, "format", "time_zone")
-        limits = [] if field == self._stream.time else [Condition("exists", field)]
+        limits = []
         for key, op in _OPS.items():
-            if given.get(key) is not None and field == self._stream.time:
+            if given.get(key) is not None and field in self._scope.times:
                 at = instant(
                     given[key], given.get("format", ""), given.get("time_zone", "UTC"), round_up=key in ("gt", "lte")
                 )
                 limits.append(time_is(op, at))
             elif given.get(key) is not None:
-                limits.append(syntax.compared(field, op, _text(given[key]), ""))
-        return all_of(limits)
+                limits.append(syntax.compared(field, op, _text(given[key])))
+        return all_of(limits or [Condition("exists", field)])
 
-    def _tokens(self, fields: list[str], given: Body) -> Condition:
-        join = all_of if str(given.get("operator", "or")).lower() == "and" else any_of
-        each = tokens(_text(given["query"]))
-        return any_of(join(words([field], token) for token in each) for field in fields if each)
+    def _pattern(self, what: str, body: Any) -> Condition:
+        """It takes the whole text, as `term` does. In a field that bare words look in, it takes a token too."""
+        field, given = self._of_field(what, body, "value", "case_insensitive")
+        text = _text(given["value"])
+        pattern = text if what == "wildcard" else re.sub(r"[*?\\]", r"\\\g<0>", text) + "*"
+        whole = glob(field, pattern, any_case=given.get("case_insensitive") is True)
+        return any_of(
+            [whole, replace(whole, op="token_regex") if single(what, body)[0] in self._scope.searched else NOTHING]
+        )
+
+    def _words(self, field: str, text: str, operator: str = "") -> Condition:
+        """With no operator, they are a phrase. A number is one word, and so is the whole of a keyword."""
+        if field != plain_field(field) or field == "_id":
+            return equals(plain_field(field), text)
+        if not operator or re.fullmatch(NUMBER, text):
+            return words([field], text)
+        each = [words([field], token) for token in tokens(text)]
+        return all_of(each) if each and operator.lower() == "and" else any_of(each)
 
     def _match(self, body: Any) -> Condition:
         field, given = self._of_field("match", body, "query", "operator")
-        return self._tokens([field], given) if isinstance(given["query"], str) else self._equals(field, given["query"])
+        if field in self._scope.times or not isinstance(given["query"], str):
+            return self._equals(field, given["query"])
+        return self._words(single("match", body)[0], given["query"], given.get("operator", "or"))
 
     def _match_phrase(self, body: Any) -> Condition:
-        field, given = self._of_field("match_phrase", body, "query")
-        return words([field], _text(given["query"]))
+        _, given = self._of_field("match_phrase", body, "query")
+        return self._words(single("match_phrase", body)[0], _text(given["query"]))
 
     def _fields(self, patterns: Any) -> list[str]:
-        names = [plain_field(str(each).partition("^")[0]) for each in listed(patterns)] or list(self._stream.searched)
-        texts = [name for name, kind in self._kinds().items() if kind == "text"] if "*" in "".join(names) else []
+        names = [str(each).partition("^")[0] for each in listed(patterns)] or self._scope.searched
+        texts = [name for name, kind in self._scope.kinds.items() if kind == "text"] if "*" in "".join(names) else []
         matched = [text for text in texts if any(fnmatchcase(text, name) for name in names)]
         return list(dict.fromkeys([name for name in names if "*" not in name] + matched))
 
     def _multi_match(self, body: Any) -> Condition:
         only("multi_match", body, "query", "fields", "type", "operator")
         fields, kind = self._fields(body.get("fields")), body.get("type", "best_fields")
-        if kind in ("phrase", "phrase_prefix"):
-            return words(fields, _text(body["query"]), prefix=kind == "phrase_prefix")
-        if kind not in ("best_fields", "most_fields"):
+        text = _text(body["query"])
+        if kind == "phrase_prefix":
+            return words(map(plain_field, fields), " ".join(tokens(text)) + "*", wildcards=True)
+        if kind not in ("best_fields", "most_fields", "phrase"):
             raise TrueupError(f"the type [{kind}] is not supported in [multi_match]")
-        return self._tokens(fields, body)
+        return any_of(
+            self._words(each, text, "" if kind == "phrase" else body.get("operator", "or")) for each in fields
+        )
 
     def _query_string(self, body: Any) -> Condition:
         only("query_string", body, "query", "default_field", "fields", "default_operator")
@@ -184,4 +208,4 @@ class Translator:
             self._fields(body.get("fields") or body.get("default_field")),
             body.get("default_operator", "OR"),
         )
-        return syntax.parse(_text(body["query"]), fields, self._stream.time, implied=str(implied).upper())
+        return syntax.parse(_text(body["query"]), fields, self._scope.times, implied=str(implied).upper(), lucene=True)

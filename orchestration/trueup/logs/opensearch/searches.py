@@ -1,132 +1,103 @@
-"""One `_search` request, and `_field_caps`."""
+"""One `_search` request, and the pages of a scroll."""
 
+import json
 import time
-from fnmatch import fnmatchcase
-from functools import cache
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Any
 
 from trueup.errors import TrueupError
 from trueup.logs.api import MOST_HITS
-from trueup.logs.columns import ID, TIME, Kind
-from trueup.logs.conditions import Condition, all_of, any_of, negated, time_is
+from trueup.logs.columns import ID, TIME
 from trueup.logs.opensearch.aggregations import Aggregator
-from trueup.logs.opensearch.queries import Translator, listed, only, plain_field, single
-from trueup.logs.questions import Hit, Order, Question
-from trueup.logs.search import Coordinator
+from trueup.logs.opensearch.errors import RefusedError
+from trueup.logs.opensearch.hits import Hits
+from trueup.logs.opensearch.indices import Indices, Scope
+from trueup.logs.opensearch.queries import Body, Translator, listed, only, plain_field
+from trueup.logs.questions import Order, Question
 
+SHARDS = {"total": 1, "successful": 1, "skipped": 0, "failed": 0}
+_FIRST_PAGE_ONLY = ("from", "aggs", "aggregations")
 _KEYS = (
-    "query",
-    "size",
-    "from",
-    "sort",
-    "search_after",
-    "aggs",
-    "aggregations",
-    "track_total_hits",
-    "_source",
-    "timeout",
-)
+    *_FIRST_PAGE_ONLY, "query", "size", "sort", "search_after", "track_total_hits", "timeout",
+    "_source", "fields", "docvalue_fields", "script_fields", "highlight",
+)  # fmt: skip
 
 
-def search(coordinator: Coordinator, body: Any) -> dict[str, Any]:
-    try:
-        return _search(coordinator, only("_search", body, *_KEYS))
-    except KeyError as error:
-        raise TrueupError(f"[{error.args[0]}] is required") from None
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise TrueupError(f"the request is malformed: {error}") from None
-
-
-def _search(coordinator: Coordinator, body: Any) -> dict[str, Any]:
-    began, stream, kinds = time.monotonic(), coordinator.stream, cache(coordinator.kinds)
-    condition = Translator(stream, kinds).condition(body.get("query", {"match_all": {}}))
+def search(scope: Scope, body: Any) -> dict[str, Any]:
+    began = time.monotonic()
+    only("script_fields", only("_search", body, *_KEYS).get("script_fields", {}))
+    condition = Translator(scope).condition(body.get("query", {"match_all": {}}))
     size, skipped = int(body.get("size", 10)), int(body.get("from", 0))
     if min(size, skipped) < 0 or size + skipped > MOST_HITS:
         raise TrueupError(f"[from] and [size] may add up to {MOST_HITS}. For more, use [search_after]")
-    order = _order(listed(body.get("sort")), stream.time, kinds)
+    order, declared = _order(listed(body.get("sort")), scope), body.get("aggs", body.get("aggregations"))
+    hits, question = Hits(body, order, condition, scope.times), Question(condition, order, skipped + size)
     answer: dict[str, Any] = {"hits": {"max_score": None, "hits": []}}
-    if declared := body.get("aggs", body.get("aggregations")):
-        answer["aggregations"] = Aggregator(coordinator, Question(condition), kinds).answered(declared)(())
-    if body.get("track_total_hits") is not False:
-        total = coordinator.ask(Question(condition)).groups.get((), 0)
+    if declared or body.get("track_total_hits") is not False:
+        total, aggregations = Aggregator(scope).answered(condition, declared or {})
         answer["hits"]["total"] = {"value": total, "relation": "eq"}
+        answer |= {"aggregations": aggregations} if declared else {}
+    if after := listed(body.get("search_after")):
+        question = question.continued(_sort_values(order, after))
     if size:
-        later = [_after(order, listed(body["search_after"]))] if body.get("search_after") else []
-        hits = coordinator.ask(Question(all_of([condition, *later]), order, skipped + size)).hits[skipped:]
-        answer["hits"]["hits"] = [_shown(stream.name, hit, order, body.get("_source", True)) for hit in hits]
-    shards = {"total": 1, "successful": 1, "skipped": 0, "failed": 0}
-    return {"took": round(1000 * (time.monotonic() - began)), "timed_out": False, "_shards": shards, **answer}
+        answer["hits"]["hits"] = [hits.shown(*each) for each in scope.hits(question)[skipped:]]
+    return {"took": round(1000 * (time.monotonic() - began)), "timed_out": False, "_shards": SHARDS, **answer}
 
 
-def _order(sorts: list[Any], time_field: str, kinds: Any) -> tuple[Order, ...]:
+def _order(sorts: list[Any], scope: Scope) -> tuple[Order, ...]:
     """Newest first by default. It always ends in the id, so that `search_after` neither skips nor repeats a line."""
     order = []
     for sort in sorts:
-        name, how = (sort, "asc") if isinstance(sort, str) else single("sort", sort)
-        direction = only("sort", how, "order", "unmapped_type").get("order", "asc") if isinstance(how, dict) else how
-        field = {time_field: TIME, "_id": ID, "_doc": ID}.get(name, plain_field(name))
-        if field != "_score":
-            numeric = field not in (TIME, ID) and kinds().get(field) in ("long", "double")
-            order.append(Order(field, str(direction).lower() == "desc", numeric))
+        # Go writes an object's keys in alphabetical order, which would put Grafana's tie-breaker first.
+        for name, how in (
+            [(sort, "asc")] if isinstance(sort, str) else sorted(sort.items(), key=lambda s: s[0] == "_doc")
+        ):
+            direction = (
+                only("sort", how, "order", "unmapped_type").get("order", "asc") if isinstance(how, dict) else how
+            )
+            if str(direction).lower() not in ("asc", "desc"):
+                raise TrueupError("an [order] is asc or desc")
+            field = TIME if name in scope.times else ID if name in ("_id", "_doc") else plain_field(name)
+            if field != "_score":
+                kind = "long" if field in (TIME, ID) else scope.kinds.get(field, "text")
+                order.append(Order(field, direction.lower() == "desc", kind))
     order = order or [Order(TIME, True)]
     return (*order, Order(ID, order[0].descending)) if order[-1].field != ID else tuple(order)
 
 
-def _after(order: tuple[Order, ...], values: list[Any]) -> Condition:
-    if len(values) > len(order):
+def _sort_values(order: tuple[Order, ...], given: list[Any]) -> list[Any]:
+    if len(given) > len(order):
         raise TrueupError("[search_after] has more values than [sort]")
-    choices, equal = [], list[Condition]()
-    for each, value in zip(order, values, strict=False):
-        missing, op = negated(Condition("exists", each.field)), "<" if each.descending else ">"
+
+    def value(each: Order, given: Any) -> Any:
         if each.field == TIME:
-            beyond, same = (time_is(how, round(float(value) * 1000)) for how in (op, "="))
-        elif value is None:
-            equal.append(missing)
-            continue
-        else:
-            value = int(value) if each.field == ID else float(value) if each.numeric else str(value)
-            beyond = any_of([Condition("<" if each.descending else ">", each.field, value), missing])
-            same = Condition("=", each.field, value)
-        choices.append(all_of([*equal, beyond]))
-        equal.append(same)
-    return any_of(choices)
+            return round(float(given) * 1000)
+        return given if given is None else {"long": int, "double": float}.get(each.kind, str)(given)
+
+    return list(map(value, order, given))
 
 
-def _shown(index: str, hit: Hit, order: tuple[Order, ...], source: Any) -> dict[str, Any]:
-    """A time is in milliseconds, with a fraction if it has one."""
-    values = [
-        (v / 1000 if v % 1000 else v // 1000) if each.field == TIME else v
-        for each, v in zip(order, hit.values, strict=True)
-    ]
-    shown = {"_index": index, "_id": str(hit.values[-1]), "_score": None, "sort": values}
-    if source is False:
-        return shown
-    chosen = only("_source", source, "includes", "excludes") if isinstance(source, dict) else {"includes": source}
-    includes = ["*"] if source is True else listed(chosen.get("includes")) or ["*"]
-    kept = (
-        name for name in hit.record if _matches(name, includes) and not _matches(name, listed(chosen.get("excludes")))
-    )
-    return shown | {"_source": {name: hit.record[name] for name in kept}}
+def first_page(scope: Scope, body: Body) -> dict[str, Any]:
+    """The server keeps nothing: the scroll's id is the request for the next page."""
+    if listed(body.get("sort")) == ["_doc"]:  # any order will do, and this one reads each file once
+        body = {**body, "sort": []}
+    answer = search(scope, body)
+    return _with_id(answer, [each.stream.name for each in scope.searchers], body)
 
 
-def _matches(name: str, patterns: list[str]) -> bool:
-    return any(fnmatchcase(name, pattern) or name.startswith(f"{pattern}.") for pattern in patterns)
+def next_page(indices: Indices, scroll_id: str) -> dict[str, Any]:
+    try:
+        names, body, total = json.loads(urlsafe_b64decode(scroll_id))
+    except (ValueError, TypeError):
+        raise RefusedError(404, "search_context_missing_exception", "That is not the id of a scroll") from None
+    answer = search(indices.scope(",".join(names)), body)
+    answer["hits"] |= {"total": total} if total else {}
+    return _with_id(answer, names, body)
 
 
-def field_caps(coordinator: Coordinator, patterns: list[str]) -> dict[str, Any]:
-    stream = coordinator.stream
-
-    def type_of(name: str, kind: Kind) -> str:
-        return (
-            "date"
-            if name == stream.time
-            else kind
-            if kind in ("long", "double")
-            else "text"
-            if name in stream.searched
-            else "keyword"
-        )
-
-    types = {name: type_of(name, kind) for name, kind in coordinator.kinds().items() if _matches(name, patterns)}
-    fields = {name: {type_: {"type": type_, "searchable": True, "aggregatable": True}} for name, type_ in types.items()}
-    return {"indices": [stream.name], "fields": fields}
+def _with_id(answer: dict[str, Any], names: list[str], body: Body) -> dict[str, Any]:
+    following = {key: value for key, value in body.items() if key not in _FIRST_PAGE_ONLY} | {"track_total_hits": False}
+    if hits := answer["hits"]["hits"]:
+        following["search_after"] = hits[-1]["sort"]
+    state = json.dumps([names, following, answer["hits"].get("total")])
+    return {"_scroll_id": urlsafe_b64encode(state.encode()).decode(), **answer}

@@ -1,0 +1,49 @@
+"""What a worker or a coordinator is sent, and what it sends back. Either may be a Lambda function."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any, Literal
+
+from trueup.errors import TransientError, TrueupError
+from trueup.logs.bucket import Bucket, VanishedError
+from trueup.logs.questions import Answer, Question
+from trueup.logs.stream import Reading, Stream
+
+FORMAT = 2
+Invoke = Callable[[dict[str, Any]], dict[str, Any]]
+Role = Literal["worker", "coordinator"]
+_ERRORS = {kind.__name__: kind for kind in (VanishedError, TransientError, TrueupError)}
+_ATTEMPTS = 4
+
+
+def call(invoke: Invoke, role: Role, stream: Stream, question: Question, **more: Any) -> Answer:
+    """No key is sent: a function has its own role."""
+    place = {"url": stream.bucket.url, "endpoint": stream.bucket.endpoint, "reading": asdict(stream.reading)}
+    for attempt in range(_ATTEMPTS):
+        try:
+            said = invoke({"format": FORMAT, "role": role, **place, "question": asdict(question), **more})
+            if "error" in said:
+                raise _ERRORS[said["kind"]](said["error"])
+            return Answer.parse(said)
+        except VanishedError:
+            raise
+        except TransientError as error:
+            failure = error
+            time.sleep(0.1 * 2**attempt)
+    raise TransientError(f"A {role} failed {_ATTEMPTS} times, so there is no whole answer. {failure}")
+
+
+def stream_of(event: Mapping[str, Any], bucket: Bucket | None = None) -> Stream:
+    return Stream("", bucket or Bucket(event["url"], event["endpoint"]), Reading(**event["reading"]), ())
+
+
+def reply(event: Mapping[str, Any], role: Role, answered: Callable[[], Answer]) -> dict[str, Any]:
+    try:
+        if event["format"] != FORMAT:
+            raise TrueupError("The Lambda function runs another release of Trueup. Deploy this one.")
+        if event["role"] != role:
+            raise TrueupError(f"This Lambda function needs the handler trueup.logs.{event['role']}.handler.")
+        return answered().as_json()
+    except TrueupError as error:
+        return {"error": str(error), "kind": next(name for name, kind in _ERRORS.items() if isinstance(error, kind))}

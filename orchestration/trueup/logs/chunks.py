@@ -1,0 +1,100 @@
+"""Cuts a file or a pipe into chunks of whole lines, each with its newline."""
+
+import codecs
+import io
+import os
+import queue
+import select
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+CHUNK_BYTES = 8 << 20
+LONGEST_LINE = 16 << 20
+_PIPE_SECONDS = 0.7
+_DRAIN_SECONDS = 2
+
+
+class UnreadableError(Exception):
+    """The rest of a file cannot be read. The pieces before it are good."""
+
+
+def whole_lines(file: Any) -> Iterator[bytes]:
+    return _whole(iter(lambda: file.read(CHUNK_BYTES), b""))
+
+
+def arriving(pipe: Any) -> Iterator[bytes]:
+    """No line is held for long. An empty chunk says that the pipe is quiet."""
+    return _whole(_as_they_come(pipe))
+
+
+def _whole(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    rest, is_first = b"", True
+    for block in blocks:
+        if is_first and block:
+            block, is_first = block.removeprefix(codecs.BOM_UTF8), False
+            if b"\0" in block[:512]:
+                raise UnreadableError("it is not text in UTF-8, gzip, zstd or Parquet. Unpack or convert it first")
+        end = block.rfind(b"\n") + 1
+        if len(rest) + (block.find(b"\n") if end else len(block)) > LONGEST_LINE:
+            raise UnreadableError(f"a line is longer than the limit of {LONGEST_LINE >> 20} MB")
+        if end or not block:
+            yield b"".join([rest, memoryview(block)[:end]]) if end else b""
+        rest = block[end:] if end else rest + block
+    if rest:
+        yield rest + b"\n"
+
+
+def _as_they_come(pipe: Any) -> Iterator[bytes]:
+    """A thread reads, because a decompressor cannot be asked whether it would block."""
+    blocks = queue.Queue[bytes | Exception](128)
+
+    def read() -> None:
+        try:
+            while block := pipe.read1(1 << 16):
+                blocks.put(block)
+            blocks.put(b"")
+        except Exception as error:
+            blocks.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    end: bytes | Exception | None = None
+    while end is None:
+        held, deadline = bytearray(), time.monotonic() + _PIPE_SECONDS
+        while end is None and len(held) < CHUNK_BYTES and (left := deadline - time.monotonic()) > 0:
+            try:
+                block = blocks.get(timeout=left)
+            except queue.Empty:
+                break
+            if block and isinstance(block, bytes):
+                held += block
+            else:
+                end = block
+        yield bytes(held)
+    if isinstance(end, Exception):
+        raise end
+
+
+class Pipe(io.RawIOBase):
+    """After `stop`, it ends once it is empty. If its writer goes on, it ends after two seconds, at a newline."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._deadline, self._at_newline = descriptor, float("inf"), True
+
+    def stop(self, *_: object) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + _DRAIN_SECONDS)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        is_overdue = time.monotonic() > self._deadline
+        if is_overdue and (self._at_newline or time.monotonic() > self._deadline + _DRAIN_SECONDS):
+            return 0
+        while not select.select([self._descriptor], [], [], 0.1)[0]:
+            if self._deadline < float("inf"):
+                return 0
+        data = os.read(self._descriptor, 1 if is_overdue else len(buffer))
+        buffer[: len(data)], self._at_newline = data, data.endswith(b"\n")
+        return len(data)

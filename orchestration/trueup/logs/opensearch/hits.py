@@ -1,0 +1,119 @@
+"""A line, as a hit of `_search`."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Any
+
+from trueup.errors import TrueupError
+from trueup.logs.columns import GIVEN_ID, TIME
+from trueup.logs.conditions import Condition
+from trueup.logs.matching import phrase
+from trueup.logs.opensearch.queries import Body, listed, only, plain_field
+from trueup.logs.questions import Hit, Order
+from trueup.logs.stream import Stream
+from trueup.logs.terms import tokens
+from trueup.logs.times import spelled
+
+_ISO_FORMATS = ("strict_date_optional_time_nanos", "strict_date_optional_time", "date_time", "strict_date_time")
+_LONGEST = 100_000
+_TOKEN_EDGE = r"[A-Za-z0-9]"
+
+
+def matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) or name.startswith(f"{pattern}.") for pattern in patterns)
+
+
+class Hits:
+    """What a request wants shown of each line."""
+
+    def __init__(self, body: Body, order: tuple[Order, ...], condition: Condition, times: set[str]) -> None:
+        source = body.get("_source", True)
+        chosen = only("_source", source, "includes", "excludes") if isinstance(source, dict) else {"includes": source}
+        self._includes = (
+            None if source is False else ["*"] if source is True else listed(chosen.get("includes")) or ["*"]
+        )
+        self._excludes, self._order, self._times = listed(chosen.get("excludes")), order, times
+        asked = [*listed(body.get("docvalue_fields")), *listed(body.get("fields"))]
+        self._fields = [
+            only("fields", each, "field", "format") if isinstance(each, dict) else {"field": each} for each in asked
+        ]
+        for each in self._fields:
+            if each.get("format", "epoch_millis") not in ("epoch_millis", *_ISO_FORMATS):
+                raise TrueupError(f"the format [{each['format']}] is not supported")
+        self._highlighter = _Highlighter(body["highlight"], condition) if "highlight" in body else None
+
+    def shown(self, stream: Stream, hit: Hit) -> dict[str, Any]:
+        """A time to sort by is in milliseconds, with a fraction if it has one."""
+        values = [
+            (v / 1000 if v % 1000 else v // 1000) if each.field == TIME else v
+            for each, v in zip(self._order, hit.values, strict=True)
+        ]
+        record = dict(hit.record)
+        shown: dict[str, Any] = {
+            "_index": stream.name,
+            "_id": str(record.pop(GIVEN_ID, hit.values[-1])),
+            "_score": None,
+            "sort": values,
+        }
+        if self._includes:
+            kept = {n: v for n, v in record.items() if matches(n, self._includes) and not matches(n, self._excludes)}
+            shown["_source"] = kept if stream.is_table else _nested(kept, hit) | kept
+        if fields := self._fields_of(record, hit.time):
+            shown["fields"] = fields
+        if self._highlighter and (marked := self._highlighter.marked(record)):
+            shown["highlight"] = marked
+        return shown
+
+    def _fields_of(self, record: dict[str, Any], time: int) -> dict[str, list[Any]]:
+        found = {}
+        for each in self._fields:
+            pattern, format_ = str(each["field"]), each.get("format")
+            for name in [name for name in [*record, *self._times] if fnmatchcase(name, plain_field(pattern))]:
+                exact = str(time // 1000) if format_ == "epoch_millis" else spelled(time)
+                found[name if "*" in pattern else pattern] = [exact] if name in self._times else listed(record[name])
+        return found
+
+
+def _nested(record: dict[str, Any], hit: Hit) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for name, value in record.items():
+        *above, last = hit.keys.get(name) or name.split(".")
+        inner: Any = document
+        for key in above:
+            inner = inner.setdefault(key, {}) if isinstance(inner, dict) else None
+        if isinstance(inner, dict):
+            inner.setdefault(last, value)
+    return document
+
+
+class _Highlighter:
+    """A fragment is a field's whole text."""
+
+    def __init__(self, body: Any, condition: Condition) -> None:
+        only("highlight", body, "fields", "pre_tags", "post_tags", "fragment_size", "number_of_fragments")
+        self._tags = [
+            str((listed(body.get(key)) or [tag])[0]) for key, tag in (("pre_tags", "<em>"), ("post_tags", "</em>"))
+        ]
+        names, patterns = [name for each in listed(body.get("fields")) for name in each], dict[str, list[str]]()
+        for leaf in condition.leaves(negated=False):
+            wanted = tokens(str(leaf.value), wildcards=leaf.op == "wildcards")
+            if leaf.op in ("words", "wildcards", "equals") and wanted and matches(leaf.field, names):
+                patterns.setdefault(leaf.field, []).append(_pattern(wanted))
+        self._patterns = {field: re.compile("|".join(each), re.I) for field, each in patterns.items()}
+
+    def marked(self, record: dict[str, Any]) -> dict[str, list[str]]:
+        def mark(found: re.Match[str]) -> str:
+            return f"{self._tags[0]}{found[0]}{self._tags[1]}"
+
+        texts = {field: record[field] for field in self._patterns if isinstance(record.get(field), str)}
+        each = {field: self._patterns[field].sub(mark, text) for field, text in texts.items() if len(text) <= _LONGEST}
+        return {field: [text] for field, text in each.items() if text != texts[field]}
+
+
+def _pattern(wanted: tuple[str, ...]) -> str:
+    """Python's engine backtracks, so of a token with several wildcards only the longest part is marked."""
+    if sum(token.count("*") for token in wanted) > 1:
+        return re.escape(max((part for token in wanted for part in token.split("*")), key=len))
+    before = rf"(?:(?<!{_TOKEN_EDGE})|(?<=[0-9\[]m))" if wanted[0].isascii() else ""  # a colour code ends in m
+    after = rf"(?!{_TOKEN_EDGE})" if wanted[-1].isascii() else ""
+    return before + phrase(wanted, re.escape, r"[^\W_]", r"[\W_]").replace("]+", "]*") + after

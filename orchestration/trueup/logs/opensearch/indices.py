@@ -1,0 +1,86 @@
+"""Each stream is an index. A request may name several, in a list or by a pattern."""
+
+import threading
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from trueup.errors import TrueupError
+from trueup.logs.columns import GIVEN_ID, Kind, either
+from trueup.logs.opensearch.errors import RefusedError
+from trueup.logs.questions import Answer, Hit, Question
+from trueup.logs.receiving import Receiver
+from trueup.logs.searcher import Searcher
+from trueup.logs.stream import Stream, stream_of
+from trueup.workspace.folder import Workspace
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The streams of one request. The time field of any of them stands for each line's time."""
+
+    searchers: list[Searcher]
+
+    @cached_property
+    def times(self) -> set[str]:
+        return {each.stream.time for each in self.searchers}
+
+    @cached_property
+    def searched(self) -> list[str]:
+        return list(dict.fromkeys(field for each in self.searchers for field in each.stream.searched))
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        found: dict[str, Kind] = {}
+        for each in self.searchers:
+            found |= {name: either(found.get(name, kind), kind) for name, kind in each.kinds().items()}
+        return {name: kind for name, kind in found.items() if name != GIVEN_ID}
+
+    def tallied(self, question: Question) -> Answer:
+        answer = Answer.empty(question)
+        for each in self.searchers:
+            answer.add(question, each.ask(question))
+        return answer
+
+    def hits(self, question: Question) -> list[tuple[Stream, Hit]]:
+        found = [(each.stream, hit) for each in self.searchers for hit in each.ask(question).hits]
+        streams = {id(hit): stream for stream, hit in found}
+        return [(streams[id(hit)], hit) for hit in question.best(hit for _, hit in found)]
+
+
+class Indices:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._lock = workspace, threading.RLock()
+        self.logs = list(workspace.declaration.logs)
+        self._searchers, self._receivers = dict[str, Searcher](), dict[str, Receiver]()
+
+    def scope(self, names: str, *, ignore_unavailable: bool = False) -> Scope:
+        """A pattern takes in log streams only. An archived table has to be named."""
+        chosen, tables = dict[str, None](), self._workspace.declaration.tables
+        for name in ("*" if names in ("", "_all") else names).split(","):
+            if name.startswith("-") and chosen:
+                chosen = {each: None for each in chosen if not fnmatchcase(each, name[1:])}
+            elif "*" in name:
+                chosen |= dict.fromkeys(each for each in self.logs if fnmatchcase(each, name))
+            elif name in self.logs or name in tables or not ignore_unavailable:
+                chosen[name] = None
+        # A mistyped name must not look like a quiet stream.
+        return Scope([self._searcher(name) for name in chosen or [names]])
+
+    def _searcher(self, name: str) -> Searcher:
+        with self._lock:
+            if name not in self._searchers:
+                self._searchers[name] = Searcher(self._workspace, self._stream(name))
+            return self._searchers[name]
+
+    def receiver(self, name: str) -> Receiver:
+        with self._lock:
+            if name not in self._receivers:
+                self._receivers[name] = Receiver(self._stream(name))
+            return self._receivers[name]
+
+    def _stream(self, name: str) -> Stream:
+        try:
+            return stream_of(self._workspace, name)
+        except TrueupError as error:
+            raise RefusedError(404, "index_not_found_exception", str(error)) from None

@@ -1,0 +1,126 @@
+"""The routes that read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+
+from trueup.errors import TrueupError
+from trueup.logs.manifest import snapshot
+from trueup.logs.opensearch import mappings
+from trueup.logs.opensearch.errors import failure
+from trueup.logs.opensearch.indices import Indices, Scope
+from trueup.logs.opensearch.queries import listed, only
+from trueup.logs.opensearch.searches import SHARDS, first_page, next_page, search
+
+_HARMLESS = (
+    "pretty", "timeout", "preference", "search_type", "max_concurrent_shard_requests", "request_cache",
+    "ignore_unavailable", "ignore_throttled", "allow_no_indices", "expand_wildcards",
+)  # fmt: skip
+HEALTH: dict[str, Any] = {
+    "": {"name": "trueup", "cluster_name": "trueup", "version": {"distribution": "opensearch", "number": "2.19.0"}},
+    "_cluster/health": {"cluster_name": "trueup", "status": "green", "timed_out": False, "number_of_nodes": 1},
+    "_cat/health": "trueup green\n",
+}
+"""What a shipper may ask too."""
+
+
+@contextmanager
+def _well_formed() -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise TrueupError(f"[{error.args[0]}] is required") from None
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise TrueupError(f"the request is malformed: {error}") from None
+
+
+def health(indices: Indices, path: str) -> Any:
+    """Green means that the archive answers."""
+    for name in indices.logs[:1] if path else ():
+        indices.scope(name).searchers[0].stream.bucket.listed("manifests")
+    return HEALTH[path]
+
+
+def answer(indices: Indices, method: str, path: str, parameters: dict[str, str], body: bytes) -> Any:
+    """A document, or plain text."""
+    parts = path.split("/")
+    names = "" if parts[0].startswith("_") and parts[0] != "_all" else parts.pop(0)
+
+    def scope() -> Scope:
+        return indices.scope(names, ignore_unavailable=parameters.get("ignore_unavailable") == "true")
+
+    with _well_formed():
+        match (method if method in ("PUT", "DELETE") else "GET"), parts:
+            case "GET", ["_search"]:
+                only("_search", parameters, "q", "size", "from", "track_total_hits", "scroll", *_HARMLESS)
+                return (first_page if "scroll" in parameters else search)(scope(), _request(parameters, body))
+            case "GET", ["_search", "scroll", *rest]:
+                given = parameters | orjson.loads(body or b"{}")
+                return next_page(indices, rest[0] if rest else given["scroll_id"])
+            case "DELETE", ["_search", "scroll", *_]:
+                return {"succeeded": True, "num_freed": 0}
+            case "GET", ["_msearch"]:
+                return _several(indices, names, only("_msearch", parameters, *_HARMLESS), body)
+            case "GET", ["_count"]:
+                request = only("_count", _request(dict(only("_count", parameters, "q", *_HARMLESS)), body), "query")
+                return {"count": _count(scope(), request), "_shards": SHARDS}
+            case "GET", ["_field_caps"]:
+                only("_field_caps", parameters, "fields", *_HARMLESS)
+                return mappings.field_caps(scope(), parameters.get("fields", "*").split(","))
+            case "GET", ["_mapping"]:
+                return mappings.mapping(scope())
+            case "GET", ["_mapping", "field", fields]:
+                return mappings.field_mapping(scope(), fields.split(","))
+            case "GET", ["_settings", *_]:
+                flat = parameters.get("flat_settings") == "true"
+                settings: Any = {"index.number_of_shards": "1"} if flat else {"index": {"number_of_shards": "1"}}
+                return {each.stream.name: {"settings": settings} for each in scope().searchers}
+            case "GET", ["_refresh"]:
+                return {"_shards": SHARDS | {"total": len(scope().searchers)}}
+            case "GET", ["_cat", "indices", *rest]:
+                return _listing(indices.scope(rest[0] if rest else ""), parameters)
+            case "GET", []:
+                return mappings.mapping(scope())
+    raise TrueupError(f"[{method} /{path[:100]}] is not supported. Streams are declared in trueup.yaml")
+
+
+def _request(parameters: dict[str, str], body: bytes) -> dict[str, Any]:
+    given: dict[str, Any] = {key: parameters[key] for key in ("size", "from") if key in parameters}
+    given |= {"query": {"query_string": {"query": parameters["q"]}}} if "q" in parameters else {}
+    return {**orjson.loads(body or b"{}"), **given}
+
+
+def _count(scope: Scope, request: Any) -> int:
+    return int(search(scope, {**request, "size": 0})["hits"]["total"]["value"])
+
+
+def _several(indices: Indices, names: str, parameters: Any, body: bytes) -> dict[str, Any]:
+    def one(header: Any, request: Any) -> dict[str, Any]:
+        try:
+            with _well_formed():
+                named = listed(only("_msearch", header, "index", *_HARMLESS).get("index")) or [names]
+                lenient = (parameters | header).get("ignore_unavailable") in (True, "true")
+                return {"status": 200} | search(indices.scope(",".join(named), ignore_unavailable=lenient), request)
+        except TrueupError as error:
+            return failure(error)
+
+    lines = [orjson.loads(line or b"{}") for line in body.rstrip().splitlines()]
+    if len(lines) % 2:
+        raise TrueupError("[_msearch] takes a header line and a body line for each search")
+    each = list(map(one, lines[::2], lines[1::2]))
+    return {"took": sum(found.get("took", 0) for found in each), "responses": each}
+
+
+def _listing(scope: Scope, parameters: dict[str, str]) -> list[dict[str, str]] | str:
+    rows = []
+    for each in scope.searchers:
+        size = sum(file.size for file in snapshot(each.stream.bucket).files)
+        about = {"health": "green", "status": "open", "index": each.stream.name, "pri": "1", "rep": "0"}
+        rows.append(about | {"docs.count": str(_count(Scope([each]), {})), "store.size": f"{size}b"})
+    names = [name for name in parameters.get("h", "").split(",") if name in rows[0]] or list(rows[0])
+    if parameters.get("format") == "json":
+        return [{name: row[name] for name in names} for row in rows]
+    lines = [names] * ("v" in parameters) + [[row[name] for name in names] for row in rows]
+    return "".join(" ".join(line) + "\n" for line in lines)

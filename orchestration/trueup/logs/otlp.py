@@ -1,0 +1,103 @@
+"""OpenTelemetry's `/v1/logs`: each log record becomes a line of JSON."""
+
+import json
+import math
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import orjson
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+
+from trueup.errors import TrueupError
+from trueup.logs.stream import Reading
+from trueup.logs.times import spelled
+
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+_LEVELS = ("trace", "debug", "info", "warn", "error", "fatal")
+_IDS = ("traceId", "spanId", "trace_id", "span_id")
+
+
+def documents(body: bytes, media_type: str, reading: Reading) -> list[bytes]:
+    request = ExportLogsServiceRequest()
+    try:
+        if media_type == PROTOBUF:
+            request.ParseFromString(body)
+        else:
+            json_format.ParseDict(json.loads(body, object_hook=_with_ids), request, ignore_unknown_fields=True)
+        return list(map(orjson.dumps, _lines(request, reading)))
+    except (DecodeError, json_format.ParseError, ValueError, TypeError, RecursionError) as error:
+        raise TrueupError(f"The body is not an OTLP export of logs: {str(error)[:200]}") from None
+
+
+def _with_ids(found: dict[str, Any]) -> dict[str, Any]:
+    """OTLP writes ids in hex, where protobuf's JSON has base64."""
+    return found | {key: b64encode(bytes.fromhex(found[key])).decode() for key in _IDS if found.get(key)}
+
+
+def _lines(request: ExportLogsServiceRequest, reading: Reading) -> Iterator[dict[str, Any]]:
+    for of_resource in request.resource_logs:
+        resource = _pairs(of_resource.resource.attributes)
+        for of_scope in of_resource.scope_logs:
+            scope = of_scope.scope
+            about = _given({"name": scope.name, "version": scope.version, "attributes": _pairs(scope.attributes)})
+            for record in of_scope.log_records:
+                yield _line(record, reading) | _given({"resource": resource, "scope": about})
+
+
+def _line(record: LogRecord, reading: Reading) -> dict[str, Any]:
+    nanos, body, severity = (
+        record.time_unix_nano or record.observed_time_unix_nano,
+        _value(record.body),
+        record.severity_number,
+    )
+    return _given({
+        reading.time: nanos and f"{spelled(nanos // 1000)[:-1]}{nanos % 1000:03}Z",
+        "level": record.severity_text or (0 < severity <= 24 and _LEVELS[(severity - 1) // 4]),
+        "severity_number": severity,
+        "trace_id": record.trace_id.hex(),
+        "span_id": record.span_id.hex(),
+        "event_name": record.event_name,
+        "attributes": _pairs(record.attributes),
+    }) | {"body" if isinstance(body, dict) else reading.message: body}  # fmt: skip
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _pairs(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+    return {pair.key: _value(pair.value) for pair in pairs}
+
+
+def _value(value: AnyValue) -> Any:
+    kind = value.WhichOneof("value")
+    if kind == "kvlist_value":
+        return _pairs(value.kvlist_value.values)
+    if kind == "array_value":
+        return list(map(_value, value.array_value.values))
+    if kind == "bytes_value":
+        return b64encode(value.bytes_value).decode()
+    found = getattr(value, kind) if kind else None
+    return str(found) if isinstance(found, float) and not math.isfinite(found) else found
+
+
+def response(refused: dict[int, str], media_type: str) -> bytes:
+    said = ExportLogsServiceResponse()
+    if refused:
+        said.partial_success.rejected_log_records = len(refused)
+        said.partial_success.error_message = f"Record {min(refused) + 1} is set aside: {refused[min(refused)]}"
+    return _encoded(said, media_type)
+
+
+def failure(reason: str, media_type: str) -> bytes:
+    return _encoded(Status(message=reason), media_type)
+
+
+def _encoded(message: Message, media_type: str) -> bytes:
+    return message.SerializeToString() if media_type == PROTOBUF else json_format.MessageToJson(message).encode()

@@ -1,0 +1,66 @@
+"""Asks a declared stream, through a coordinator in this process or on Lambda."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from trueup.logs import calls
+from trueup.logs.bucket import VanishedError
+from trueup.logs.chunks import UnreadableError
+from trueup.logs.columns import Kind, either, kinds_of
+from trueup.logs.conditions import all_of, time_is
+from trueup.logs.coordinator import Coordinator
+from trueup.logs.files import LANDING, DataFile, landed, opened
+from trueup.logs.lambdas import Lambda
+from trueup.logs.manifest import Manifest, snapshot
+from trueup.logs.questions import Answer, Question
+from trueup.logs.stream import Stream
+from trueup.workspace.folder import Workspace
+
+
+class Searcher:
+    """Threads may share one."""
+
+    def __init__(self, workspace: Workspace, stream: Stream) -> None:
+        def named(key: str) -> tuple[str, Lambda | None]:
+            name = workspace.expand(getattr(workspace.declaration.archive, key) or "", "archive", key)
+            if name and stream.bucket.folder:
+                raise workspace.file.error(("archive", key), "Lambda cannot read a folder. Set `url` to s3://...")
+            endpoint = workspace.variable("AWS_ENDPOINT_URL_LAMBDA")
+            return name, Lambda(name, stream.bucket.keys, endpoint) if name else None
+
+        (self._workers_name, workers), (_, self._remote) = named("lambda_function"), named("lambda_coordinator")
+        self.stream, self.coordinator = stream, Coordinator(stream, workers)
+        self._manifest: Manifest | None = None
+        self._fields: dict[str, list[dict[str, Kind]]] = {}
+
+    def ask(self, question: Question, workers: int | None = None) -> Answer:
+        """Days that have expired are left out, whether or not their files are gone yet."""
+        if (kept_from := self.stream.kept_from()) is not None:
+            question = replace(question, condition=all_of([time_is(">=", kept_from), question.condition]))
+        if not self._remote:
+            return self.coordinator.ask(question, workers)
+        return calls.call(
+            self._remote, "coordinator", self.stream, question, function=self._workers_name, workers=workers
+        )
+
+    def kinds(self) -> dict[str, Kind]:
+        """Every field that a line has. A file that is not compacted has to be opened for it, once."""
+        known, found = self._fields, dict[str, Kind]()
+        for _ in range(10):
+            with suppress(VanishedError):
+                now = snapshot(self.stream.bucket, self._manifest)
+                known = {f.identity: known.get(f.identity) or list(self._fields_of(f)) for f in now.files}
+                self._manifest, self._fields = now.manifest, known
+                break
+        for name, kind in {pair: None for each in known.values() for fields in each for pair in fields.items()}:
+            found[name] = either(found.get(name, kind), kind)
+        return found
+
+    def _fields_of(self, file: DataFile) -> Iterator[dict[str, Kind]]:
+        bucket = self.stream.bucket
+        if file.path.startswith(LANDING):
+            with suppress(UnreadableError):
+                yield from (kinds_of(piece.rows.schema) for piece in landed(bucket, file, self.stream.reading))
+        else:
+            yield file.fields or kinds_of(opened(bucket, file).schema_arrow)
