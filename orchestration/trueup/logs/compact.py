@@ -112,8 +112,9 @@ def compact(stream: Stream) -> Compacted:
         stream.bucket.delete(path)
     sweep(stream, stream.sizes.grace_seconds)
     every = snapshot(stream.bucket).files
-    edges = sorted([(file.first, -1) for file in every] + [(file.last, 1) for file in every])
-    done.files, done.depth = len(every), int(np.cumsum([0, *(-step for _, step in edges)]).max())
+    # Files that only meet in one microsecond do not overlap.
+    edges = sorted([(file.first, 1) for file in every] + [(max(file.last, file.first + 1), -1) for file in every])
+    done.files, done.depth = len(every), int(np.cumsum([0, *(step for _, step in edges)]).max())
     return done
 
 
@@ -159,13 +160,13 @@ def _merge(revision: Revision, pending: list[DataFile]) -> int:
 
 
 def _merge_period(revision: Revision, period: int, rows: pa.Table) -> None:
-    """Rows join the file that covers their time. Those in a gap join the file before it, if that one is small."""
+    """Rows join the file that covers their time. Those at its end or in a gap after it join it only if it is small."""
     stream, present, times = revision.stream, revision.compacted(period), rows[TIME].to_numpy()
     starts = [*np.searchsorted(times, [file.first for file in present]), len(rows)]
     revision.add(rows[: starts[0]])
     for file, start, end in zip(present, starts, starts[1:], strict=False):
         small = file.decoded < stream.sizes.file_bytes // 4
-        middle = end if small else np.clip(np.searchsorted(times, file.last, "right"), start, end)
+        middle = end if small else np.clip(np.searchsorted(times, file.last), start, end)
         if middle > start:
             revision.remove(file)
             revision.add(merged([files.whole(stream.bucket, file), rows[start:middle]]))

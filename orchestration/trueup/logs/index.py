@@ -25,7 +25,7 @@ from trueup.logs.values import NUMBER, values_of
 
 FORMAT = 2
 """Format 1 was Tantivy's, with other tokens. Such a file is searched without its index, until it is compacted."""
-_ROOM = 1 << 26
+_ROOM = 1 << 25
 """The entries of a shard are below this."""
 _MOST_PROBES = 3
 _ZSTD = pa.Codec("zstd", 1)

@@ -29,7 +29,7 @@ class Sizes:
     file_bytes: int = 128 << 20
     round_bytes: int = 128 << 20
     """How much one round of the compactor takes in."""
-    shard_entries: int = 16_384
+    shard_entries: int = 8192
     grace_seconds: float = 600
     """How long replaced files stay, for searches that are under way."""
 
