@@ -8,7 +8,7 @@ SECONDS_OF_FUZZING ?= 3600
 ENGINES ?= 25.8 26.3 newest
 POSTGRES ?= 14 16 17 18
 
-.PHONY: install demo test test-all lint chaos fuzz soak test-demo test-install test-cluster test-engines test-managed test-server bench reference pins
+.PHONY: install demo test test-all lint lint-page chaos fuzz soak test-demo test-install test-cluster test-engines test-managed test-server bench reference pins
 
 install: .venv/.installed
 
@@ -35,6 +35,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/sqlfluff lint dbt_project/models
+
+# The page's script. Only this needs Node.
+lint-page:
+	npx --yes --package typescript@5.9.3 tsc
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
 
 chaos: install
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)

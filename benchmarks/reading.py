@@ -10,9 +10,9 @@ import numpy as np
 from rig import DECLARATION, note, table
 from trueup.days import days_ago, utc_today
 from trueup.query import connect
+from trueup.query.catalog import Catalog
 from trueup.query.mirror import mirror
 from trueup.query.mirror_questions import generated_questions
-from trueup.query.reader import Catalog
 from trueup.sync.connections import Connections
 from trueup.workspace.folder import Workspace
 

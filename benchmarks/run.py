@@ -17,6 +17,7 @@ import neighbours
 import reading
 import scaling
 import searching
+import serving
 import sharding
 import starting
 import versioning
@@ -36,6 +37,7 @@ SECTIONS = {
     "beside": neighbours.beside_a_load,
     "scatter": scaling.scattered_updates,
     "read": reading.measure,
+    "serve": serving.measure,
     "metrics": aggregating.measure,
     "computed": computing.measure,
     "history": versioning.measure,

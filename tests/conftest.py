@@ -94,6 +94,16 @@ def archive(request):
 
 @pytest.fixture
 def make_project(tmp_path, postgres, clickhouse_url):
+    yield from _projects(tmp_path, postgres, clickhouse_url)
+
+
+@pytest.fixture(scope="module")
+def make_shared_project(tmp_path_factory, postgres, clickhouse_url):
+    """For a module that is one `xdist_group`, and has no test with a project of its own."""
+    yield from _projects(tmp_path_factory.mktemp("shared"), postgres, clickhouse_url)
+
+
+def _projects(tmp_path, postgres, clickhouse_url):
     made = []
 
     def make(*, server=postgres, embedded=False, url=None, create=""):

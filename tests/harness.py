@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -27,6 +28,8 @@ from trueup.errors import TrueupError
 
 TRUEUP = Path(sys.executable).with_name("trueup")
 REPOSITORY = Path(__file__).parents[1]
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 KEPT_TYPES = "int2 int4 int8 float4 float8 numeric bool uuid bytea date timestamp timestamptz".split()  # noqa: SIM905
 _ON_PARTS = r"^((?:ALTER|OPTIMIZE|TRUNCATE|DETACH|ATTACH) TABLE|SYSTEM \w+ (?:TTL )?MERGES) (\w+)(?= |$)"
 

@@ -10,9 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import sample_events as events
-from harness import wait_for
+from harness import CHROMIUM, CHROMIUM_FLAGS, wait_for
 from outages import OwnClickHouse
-from test_demo import CHROMIUM
 from trueup.admin.services import down
 
 pytestmark = [
@@ -21,7 +20,6 @@ pytestmark = [
     pytest.mark.timeout(1800),
     pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH"),
 ]
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 AGREEMENT = {"source_agreement", "rollup_agreement", "ttl_agreement"}
 HEALTH = {"freshness", "rejected_rows", "schema_drift", "slot_health"}
 CHECKS = """{ assetNodeOrError(assetKey: {path: ["clickhouse", "events"]}) { ... on AssetNode { assetChecksOrError {
@@ -65,7 +63,7 @@ def test_checks_turn_red_in_outages_and_on_old_damage_and_green_again(make_proje
     with (
         OwnClickHouse(tmp_path / "clickhouse") as clickhouse,
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS) as browser,
+        playwright.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS) as browser,
     ):
         clickhouse.serve(project)
         events.create(project, days=21)

@@ -4,11 +4,13 @@ import json
 import re
 
 import pytest
+import yaml
 
 import sample_events as events
 from harness import TRUEUP, as_role
 from sample_events import DAY
 from trueup.admin import dbt_files
+from trueup.admin.dbt_files import scaffold
 
 pytestmark = pytest.mark.dagster
 MART = """
@@ -90,3 +92,19 @@ models: [{name: team_posts, columns: [{name: id, data_tests: [unique]}]}]
     project.assert_same(query.format("posts", "rooms"), "SELECT * FROM t")
     project.run("verify")
     assert "PASS=1" in dbt(project, "test", "--target", "source_app", "--select", "extracts").out
+
+
+def test_the_docs_keep_comments_as_text_and_say_what_cannot_be_added_up(project):
+    project.pg("""
+        CREATE TABLE sales (id int PRIMARY KEY, at timestamptz NOT NULL, net_price int);
+        COMMENT ON COLUMN sales.net_price IS 'a*b*c of list_price, _in_ cents'
+    """)
+    metrics = {"total": "sum(net_price)", "mean": "avg(net_price)", "kinds": "count_distinct(net_price)"}
+    project.declare({"sales": {"time": "at", "rollups": {"daily": {"grain": "day", "metrics": metrics}}}})
+    scaffold(project.root / "dbt_project", {})
+    project.run("plan")
+    [source] = yaml.safe_load((project.root / "dbt_project/models/trueup/sales.yml").read_text())["sources"]
+    said = {column["name"]: column["description"] for table in source["tables"] for column in table["columns"]}
+    assert said["net_price"] == r"a\*b\*c of list_price, \_in\_ cents"
+    assert all(said["net_price"] in said[name] for name in metrics)
+    assert [name for name in metrics if "Do not add it up" in said[name]] == ["mean", "kinds"]

@@ -9,7 +9,7 @@ import pytest
 from dotenv import dotenv_values
 from playwright.sync_api import expect, sync_playwright
 
-from harness import TRUEUP, Project, connect, wait_for
+from harness import CHROMIUM, CHROMIUM_FLAGS, TRUEUP, Project, connect, wait_for
 from trueup.admin.services import TRAFFIC, down
 from trueup.demo.run import QUESTION
 from trueup.local.postgres import LocalPostgres
@@ -22,7 +22,6 @@ pytestmark = [
     pytest.mark.timeout(900),
     pytest.mark.xdist_group("demo"),
 ]
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUANTILES = (
     "percentile_cont(0.5) WITHIN GROUP (ORDER BY {0}), percentile_cont(0.95) WITHIN "
     "GROUP (ORDER BY {0}), percentile_cont(0.99) WITHIN GROUP (ORDER BY {0}), max({0})"
@@ -120,8 +119,10 @@ def test_an_old_row_changes_its_mart_by_itself_and_every_mart_equals_postgres(de
 def test_a_backfill_from_the_dagster_ui_and_a_mart_in_dbt_docs(demo):
     # About a week old: the dialog's "All" means the last 90 days.
     demo.ch("ALTER TABLE webhook_events_raw DELETE WHERE id = 600000")
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS) as browser,
+    ):
         page = browser.new_page(viewport={"width": 1500, "height": 950})
         page.set_default_timeout(120_000)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())

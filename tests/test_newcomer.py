@@ -77,7 +77,7 @@ def test_the_demo_and_a_dg_project_outside_the_checkout(project, tmp_path, origi
     (project.root / "mine/src/mine/defs/warehouse/defs.yaml").write_text(blocks("docs/deployment.md", "yaml")[0])
     try:
         assert "every check passed" in run("cd mine/warehouse && trueup demo --once")
-        assert f"{decoder} decoder" in run("cd mine/warehouse && trueup doctor")
+        assert f"{decoder} decoder" in run("cd mine/warehouse && trueup doctor || true")  # Postgres has stopped
         run(f"cd mine && {uv} pip install --no-deps --editable . && dg check yaml && dg check defs")
         assert "webhook_events_hourly" in run("cd mine && dg list defs --json")
     finally:

@@ -1,7 +1,9 @@
 """A database that is not ours goes from `init` to live with no hand edit, from the checkout and when installed."""
 
+import re
 import sys
 
+import httpx
 import psutil
 import pytest
 import yaml
@@ -15,7 +17,11 @@ pytestmark = pytest.mark.skipif(not PAGILA.exists(), reason=f"the Pagila sample 
 
 def differences(project, tables):
     found = project.differences(REVENUE, "SELECT * FROM revenue") if "rollups" in tables["payment"] else []
-    return found + [each for name in tables for each in project.differences(f"TABLE {name}", f"SELECT * FROM {name}")]
+    for name, table in tables.items():  # `init` leaves out passwords
+        columns = project.pg("SELECT column_name FROM information_schema.columns WHERE table_name = %s", [name])
+        kept = ", ".join(f'"{each}"' for (each,) in columns if each not in table.get("exclude", ()))
+        found += project.differences(f"SELECT {kept} FROM {name}", f"SELECT {kept} FROM {name}")
+    return found
 
 
 def walk_through(project, postgres, trueup):
@@ -38,7 +44,17 @@ def walk_through(project, postgres, trueup):
     tables["payment"]["rollups"] = {"revenue": {"grain": "day", "by": ["staff_id"], "metrics": metrics}}
     file.write_text(yaml.safe_dump(declared, sort_keys=False))
     run("plan")
-    assert "dbt docs: http://127.0.0.1:" in run("up").out
+    pages = dict(re.findall(r"(.+): (http://127.0.0.1:\S+)", run("up").out))
+    address, _, token = pages["Trueup"].partition("#token=")
+    catalog = httpx.get(f"{address}v1/catalog", headers={"Authorization": f"Bearer {token}"}, timeout=60).json()
+    assert len(catalog["tables"]) == 15 and httpx.get(f"{address}static/main.js").is_success
+    (project.root / "dbt_project/models/mart_later.sql").write_text("select 1 as one")
+    assert httpx.get(pages["dbt docs"], timeout=300).is_success
+    manifest = httpx.get(f"{pages['dbt docs']}/manifest.json", timeout=60).json()
+    assert any(node["name"] == "mart_later" for node in manifest["nodes"].values())
+    [revenue] = [key for key in manifest["sources"] if key.endswith(".revenue")]
+    assert manifest["parent_map"][revenue] == [revenue.replace(".revenue", ".payment")]
+    assert revenue in manifest["docs"]["doc.dbt.__overview__"]["block_contents"]
     project.pg("""
         INSERT INTO payment (customer_id, staff_id, rental_id, amount, payment_date) VALUES (1, 1, 1,
             9.99, '2022-03-03');

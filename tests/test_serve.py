@@ -3,9 +3,11 @@
 import asyncio
 import json
 import threading
+import time
 from contextlib import suppress
 from http.client import HTTPConnection
 
+import httpx
 import jwt
 import psutil
 import pytest
@@ -14,7 +16,7 @@ from fastapi import HTTPException
 import sample_events as events
 from harness import wait_for
 from trueup.local.processes import free_port
-from trueup.query import server
+from trueup.web import turns
 
 SECRET = "0123456789abcdef" * 3
 
@@ -26,7 +28,7 @@ def test_the_routes_and_their_tokens(project, monkeypatch):
     assert "TRUEUP_TOKEN_SECRET must be set" in project.run("serve", expect=2).err
     monkeypatch.setenv("TRUEUP_TOKEN_SECRET", SECRET)
     port = free_port()
-    process = project.spawn("serve", "--port", port)
+    process = project.spawn("serve", "--port", port, "--allow-origin", "https://App.example/")
     mine, theirs = (project.run("token", "--tenant", team, "--table", "events").out.strip() for team in "12")
 
     def call(path, token=mine, **body):
@@ -37,7 +39,7 @@ def test_the_routes_and_their_tokens(project, monkeypatch):
             response = connection.getresponse()
             return response.status, json.load(response)
 
-    assert set(wait_for(lambda: call("/openapi.json"), "the server")[1]["paths"]) == {
+    assert set(wait_for(lambda: call("/openapi.json"), "the server")[1]["paths"]) >= {
         "/v1/query",
         "/v1/rows",
         "/v1/get",
@@ -66,10 +68,10 @@ def test_the_routes_and_their_tokens(project, monkeypatch):
     assert call("/v1/query", metrics=["count"], by=["team"], top=float("nan"))[0] == 400
     assert call("/v1/query", metrics=["count"], by=["owner.name"])[0] == 403
     assert call("/v1/rows", where=["owner.name=one"])[0] == 403
-    both, other = (
-        project.run("token", "--tenant", "1", "--table", "teams", "--table", table).out.strip()
-        for table in ("events", "teams")
-    )
+    both = project.run("token", "--tenant", "1", "--table", "teams", "--table", "events").out.strip()
+    other = jwt.encode({"tenant": 1, "tables": ["teams"], "exp": 2**32}, SECRET)
+    assert "has no `tenant`" in project.run("token", "--tenant", "1", "--table", "teams", expect=2).err
+    assert "'abc'" in project.run("token", "--tenant", "abc", "--table", "events", expect=2).err
     assert call("/v1/query", both, metrics=["count"], by=["owner.name"])[1]["rows"] == [
         {"owner.name": "one", "count": 100}
     ]
@@ -81,7 +83,19 @@ def test_the_routes_and_their_tokens(project, monkeypatch):
     assert call("/v1/rows", tenant=2)[0] == 422
     assert call("/v1/rows", table="other")[0] == 403
     claims = {"tenant": "1", "tables": ["events"], "exp": 2**32}
-    assert call("/v1/rows", jwt.encode(claims, SECRET), limit=1)[0] == 200
+    for more in ({}, {"aud": "app", "sub": 7, "iat": time.time() + 3, "nbf": time.time() + 3}):
+        assert call("/v1/rows", jwt.encode(claims | more, SECRET), limit=1)[0] == 200
+    assert "expired" in call("/v1/rows", jwt.encode(claims | {"exp": time.time() - 1}, SECRET), limit=1)[1]["detail"]
+    assert "altered" in call("/v1/rows", jwt.encode(claims | {"exp": 1}, SECRET[::-1]), limit=1)[1]["detail"]
+    for origin, status in (("https://app.example", 200), ("https://other.example", 400)):
+        asking = {
+            "Access-Control-Request-Method": "POST",
+            "Access-Control-Request-Headers": "authorization,content-type",
+        }
+        assert (
+            httpx.options(f"http://127.0.0.1:{port}/v1/query", headers=asking | {"Origin": origin}).status_code
+            == status
+        )
     for token in [
         None,
         "junk",
@@ -90,6 +104,8 @@ def test_the_routes_and_their_tokens(project, monkeypatch):
         jwt.encode({"tenant": "1", "tables": ["events"]}, SECRET),
         jwt.encode(claims | {"tenant": None}, SECRET),
         jwt.encode(claims | {"tables": "events"}, SECRET),
+        jwt.encode(claims | {"where": {"event": ["status=sent"]}}, SECRET),
+        jwt.encode({"operator": "yes", "exp": 2**32}, SECRET),
         jwt.encode(claims, SECRET[::-1]),
         jwt.encode(claims, None, "none"),
     ]:
@@ -101,14 +117,14 @@ def test_a_busy_tenant_queues_behind_itself_only():
     release = threading.Event()
 
     async def scenario():
-        turns = server.Turns()
-        allowed = server.RUNNING_A_TENANT + server.WAITING_A_TENANT
-        flood = [asyncio.create_task(turns.take("busy", release.wait)) for _ in range(allowed)]
+        queue = turns.Turns()
+        allowed = turns.RUNNING_A_TENANT + turns.WAITING_A_TENANT
+        flood = [asyncio.create_task(queue.take("busy", release.wait)) for _ in range(allowed)]
         try:
             await asyncio.sleep(0)
             with pytest.raises(HTTPException, match="429"):
-                await turns.take("busy", str)
-            assert await asyncio.wait_for(turns.take("other", lambda: "served"), 30) == "served"
+                await queue.take("busy", str)
+            assert await asyncio.wait_for(queue.take("other", lambda: "served"), 30) == "served"
         finally:
             release.set()
         await asyncio.gather(*flood)

@@ -4,6 +4,9 @@ models:
   - name: mart_webhook_latency_daily
     description: >
       How fast endpoints answered delivered webhooks. Grain: one row for each day and team.
+    config:
+      meta:
+        trueup: {tenant: team_id, time: day}
     data_tests:
       - unique:
           name: mart_webhook_latency_daily_has_its_grain

@@ -82,13 +82,16 @@ sources:
       description: count, exact.
       data_type: Int64
     - name: errors
-      description: count(where failed) / count, exact.
+      description: 'count(where failed) / count, exact. Do not add it up across rows: ask trueup query for a coarser
+        grain.'
       data_type: Nullable(Float64)
     - name: slowest_ms
-      description: max(ms), exact for ms rounded to 2 significant digits.
+      description: 'max(ms), exact for ms rounded to 2 significant digits. Do not add it up across rows: ask trueup
+        query for a coarser grain. ms: How long it took, in milliseconds.'
       data_type: Nullable(Int64)
     - name: p95_ms
-      description: p95(ms), exact for ms rounded to 2 significant digits.
+      description: 'p95(ms), exact for ms rounded to 2 significant digits. Do not add it up across rows: ask trueup
+        query for a coarser grain. ms: How long it took, in milliseconds.'
       data_type: Nullable(Float64)
   - name: api_calls_by_tag
     identifier: api_calls_by_tag
@@ -143,7 +146,8 @@ sources:
       description: sum(tokens), exact.
       data_type: Nullable(Int64)
     - name: seats
-      description: count_distinct(user_id), exact.
+      description: 'count_distinct(user_id), exact. Do not add it up across rows: ask trueup query for a coarser
+        grain. user_id: Who made it.'
       data_type: Int64
   - name: api_bill_closed
     identifier: api_bill_closed
@@ -175,7 +179,8 @@ sources:
       description: sum(tokens), exact.
       data_type: Int64
     - name: seats
-      description: count_distinct(user_id), exact.
+      description: 'count_distinct(user_id), exact. Do not add it up across rows: ask trueup query for a coarser
+        grain. user_id: Who made it.'
       data_type: Int64
   - name: api_bill_adjustments
     identifier: api_bill_adjustments
@@ -201,7 +206,8 @@ sources:
       description: sum(tokens), exact.
       data_type: Int64
     - name: seats
-      description: count_distinct(user_id), exact.
+      description: 'count_distinct(user_id), exact. Do not add it up across rows: ask trueup query for a coarser
+        grain. user_id: Who made it.'
       data_type: Int64
 models:
 - name: stg_api_calls

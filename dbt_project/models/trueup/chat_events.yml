@@ -78,7 +78,8 @@ sources:
       description: count, exact.
       data_type: Int64
     - name: active_users
-      description: count_distinct(author_id), exact.
+      description: 'count_distinct(author_id), exact. Do not add it up across rows: ask trueup query for a coarser
+        grain. author_id: The message''s author. NULL for a message from the system.'
       data_type: Int64
 models:
 - name: stg_chat_events

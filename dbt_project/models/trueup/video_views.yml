@@ -654,10 +654,12 @@ sources:
       description: count, exact.
       data_type: Int64
     - name: viewers
-      description: count_distinct(viewer_id), exact.
+      description: 'count_distinct(viewer_id), exact. Do not add it up across rows: ask trueup query for a coarser
+        grain. viewer_id: Who watched.'
       data_type: Int64
     - name: rebuffer_ratio
-      description: sum(rebuffer_ms) / sum(watch_ms), exact.
+      description: 'sum(rebuffer_ms) / sum(watch_ms), exact. Do not add it up across rows: ask trueup query for
+        a coarser grain. rebuffer_ms: Milliseconds spent stalled. watch_ms: Milliseconds watched.'
       data_type: Nullable(Float64)
 models:
 - name: stg_video_views

@@ -80,10 +80,12 @@ sources:
       description: count, exact.
       data_type: Int64
     - name: mean_attempts
-      description: avg(attempts), exact.
+      description: 'avg(attempts), exact. Do not add it up across rows: ask trueup query for a coarser grain. attempts:
+        How many deliveries were tried.'
       data_type: Nullable(Float64)
     - name: mean_latency_ms
-      description: avg(latency_ms), exact.
+      description: 'avg(latency_ms), exact. Do not add it up across rows: ask trueup query for a coarser grain.
+        latency_ms: How long the last attempt took, in milliseconds.'
       data_type: Nullable(Float64)
 models:
 - name: stg_webhook_events

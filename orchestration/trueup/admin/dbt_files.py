@@ -83,6 +83,11 @@ def _literal(text: str) -> str:
     return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
 
 
+def _prose(text: str) -> str:
+    """dbt's docs render Markdown, in which `a*b*c` would lose its stars. An underscore within a word is safe."""
+    return _literal(re.sub(r"[\\*`~\[\]]|<(?=[a-zA-Z/!])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text))
+
+
 def _grain(layout: Layout) -> str:
     return f"one row for each {' and '.join(layout.key)}" if layout.key else "as in the source, which has no key"
 
@@ -91,14 +96,14 @@ def _description(layout: Layout) -> str:
     kept = f" Today and the {layout.retention_days} days before are kept." if layout.retention_days else ""
     sources = ", ".join(each.source for each in layout.shards)
     about = f"The current rows of {lineage_of(layout).rows} in {sources}.{kept} Grain: {_grain(layout)}."
-    return _literal(f"{layout.comment}\n\n{' '.join([about, *about_table(layout)])}".strip())
+    return _prose(f"{layout.comment}\n\n{' '.join([about, *about_table(layout)])}".strip())
 
 
 def _column(column: Column) -> dict[str, Any]:
     description = about_column(column) or f"As in the source, where it is {column.source_type}."
     return {
         "name": _literal(column.name),
-        "description": _literal(description),
+        "description": _prose(description),
         "data_type": column.plain_type,
     }
 
@@ -111,28 +116,28 @@ def _source_tables(layout: Layout) -> list[dict[str, Any]]:
         columns = [
             {
                 "name": "bucket",
-                "description": _literal(f"The start of the {rollup.timezone} {rollup.grain} of {layout.time}."),
+                "description": _prose(f"The start of the {rollup.timezone} {rollup.grain} of {layout.time}."),
             }
         ]
         columns += map(_column, sql.dimensions)
         columns += [
             {
                 "name": _literal(metric),
-                "description": _literal(about_metric(layout, sql, metric)),
+                "description": _prose(about_metric(layout, sql, metric)),
                 "data_type": type_,
             }
             for metric, type_ in sql.metric_types().items()
         ]
-        about = _literal(f"A rollup of {layout.name}{only}. Grain: one row for each {grain_of(sql)}.")
+        about = _prose(f"A rollup of {layout.name}{only}. Grain: one row for each {grain_of(sql)}.")
         tables.append(_source_table(name, about, columns, "bucket"))
     for closing in closing_rollups(layout):
         types = closing.metric_types()
         for view, shown in line_columns(closing).items():
             columns = [_column(each) | {"data_type": types.get(each.name, each.plain_type)} for each in shown]
-            tables.append(_source_table(view, _literal(about_closes(closing)[view]), columns, None))
+            tables.append(_source_table(view, _prose(about_closes(closing)[view]), columns, None))
     if layout.history:
         columns = list(map(_column, history_columns(layout)))
-        tables.append(_source_table(history_of(layout).name, _literal(about_history(layout)), columns, None))
+        tables.append(_source_table(history_of(layout).name, _prose(about_history(layout)), columns, None))
     return tables
 
 

@@ -4,21 +4,24 @@ import json
 import math
 import os
 import re
-import shutil
+import secrets
 import signal
 import sys
 import time
 from contextlib import suppress
+from datetime import timedelta
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
-from trueup.admin import dbt
+from trueup.admin import dbt, dbt_docs
+from trueup.admin.init import save_secret
 from trueup.errors import TrueupError
 from trueup.local import engine
 from trueup.local.postgres import LocalPostgres
 from trueup.local.processes import LOOPBACK, Service, free_port
 from trueup.progress import log
+from trueup.query.tokens import SECRET_VARIABLE, sign, token_secret
 from trueup.store.client import ClickHouse
 from trueup.store.ledger import Ledger
 from trueup.store.states import SourceState
@@ -28,6 +31,7 @@ WORKSPACE_VARIABLE = "TRUEUP_WORKSPACE"
 TRAFFIC = "demo-traffic"
 _PATIENCE_SECONDS = 60
 _OTHER_RUNS = 6
+_LINK_LIFETIME = timedelta(hours=12)
 _INSTANCE = """\
 telemetry: {enabled: false}
 nux: {enabled: false}
@@ -69,7 +73,7 @@ def up(workspace: Workspace) -> dict[str, str]:
         port = free_port(dagster.port or 3000)
         command = [sys.executable, "-m", "trueup.defs.serve", sys.executable, "-m", "dagster", "dev", "-h", LOOPBACK]
         dagster.start([*command, "-p", str(port)], port=port, env=dagster_environment(workspace))
-    pages = {"Dagster": dagster}
+    pages, token = {"Trueup": _serve_page(workspace), "Dagster": dagster}, _operator_token(workspace)
     if dbt.has_project(workspace):
         try:
             pages["dbt docs"] = _serve_docs(workspace)
@@ -78,7 +82,26 @@ def up(workspace: Workspace) -> dict[str, str]:
     _wait_for(dagster)
     if "PythonError" in json.dumps(_graphql(dagster.port, _LOCATIONS)):
         raise TrueupError(f"Dagster runs but could not load the workspace. See {dagster.log_file}.")
-    return {name: f"http://{LOOPBACK}:{service.port}" for name, service in pages.items()}
+    pages["Trueup"].wait_until(lambda: _request(pages["Trueup"].port, "GET", "/") is not None)
+    addresses = {name: f"http://{LOOPBACK}:{service.port}" for name, service in pages.items()}
+    return addresses | {"Trueup": f"{addresses['Trueup']}/#token={token}"}
+
+
+def _operator_token(workspace: Workspace) -> str:
+    return sign(token_secret(Workspace(workspace.root)), {"operator": True}, _LINK_LIFETIME)
+
+
+def _serve_page(workspace: Workspace) -> Service:
+    """It is started anew, to read trueup.yaml and .env again."""
+    if not workspace.variable(SECRET_VARIABLE):
+        save_secret(workspace.root, SECRET_VARIABLE, secrets.token_hex(32))
+        log.info("Made a secret for tokens, and saved it in .env as %s", SECRET_VARIABLE)
+    page = Service(workspace.state, "page")
+    last_port = page.port
+    page.stop()
+    port = free_port(last_port or 8000)
+    page.start([sys.executable, "-m", "trueup", "serve", "--port", str(port)], port=port)
+    return page
 
 
 def _wait_for(dagster: Service) -> None:
@@ -97,15 +120,11 @@ def _wait_for(dagster: Service) -> None:
 
 def _serve_docs(workspace: Workspace) -> Service:
     log.info("Building the dbt docs")
-    site, docs = workspace.state / "dbt-docs", Service(workspace.state, "dbt-docs")
-    site.mkdir(parents=True, exist_ok=True)
-    with dbt.scratch_folder(workspace, connected=True) as folder:
-        dbt.run_dbt(workspace, folder, "docs", "generate")
-        for name in ("index.html", "manifest.json", "catalog.json"):
-            shutil.copy(folder / name, site)
+    docs = Service(workspace.state, "dbt-docs")
+    dbt_docs.build(workspace)
     if not docs.process():
         port = free_port(docs.port or 8080)
-        docs.start([sys.executable, "-m", "http.server", str(port), "-b", LOOPBACK, "-d", site], port=port)
+        docs.start([sys.executable, "-m", "trueup.admin.dbt_docs", workspace.root, str(port)], port=port)
     docs.wait_until(lambda: _request(docs.port, "HEAD", "/") is not None)
     return docs
 
@@ -140,6 +159,7 @@ def down(state: Path) -> list[str]:
     """Clients go before the databases, or they would start the engine again. Return what was running."""
     stopped = {
         "demo traffic": Service(state, TRAFFIC).stop(),
+        "the page": Service(state, "page").stop(),
         "Dagster": Service(state, "dagster").stop(signal.SIGINT, patience=8),
         "dbt docs": Service(state, "dbt-docs").stop(),
         "ClickHouse": engine.service(state).stop(),

@@ -54,11 +54,13 @@ class Status:
         return asdict(self)
 
 
-def status(connections: Connections) -> Status:
+def status(connections: Connections, only: str | None = None) -> Status:
     """A source that is out of reach is reported, and does not hide what the ledger knows."""
     declaration, migrated = connections.workspace.declaration, connections.ledger.shards()
     entries = {name: TableStatus(name) for name in _names(declaration, migrated.values())}
-    sources = [SourceStatus(name) for name in declaration.sources]
+    entries = {name: each for name, each in entries.items() if only in (None, name, name.partition("/")[0])}
+    used = {each.source for each in migrated.values() if each.name in entries}
+    sources = [SourceStatus(name) for name in declaration.sources if only is None or name in used]
     layouts = [each for each in migrated.values() if each.name in entries and each.source in declaration.sources]
     if layouts:
         _from_ledger(connections.ledger, list(map(connections.table, layouts)), entries)

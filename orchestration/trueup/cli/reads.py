@@ -156,12 +156,18 @@ def _bars(found: list[dict[str, Any]], metric: str | None) -> list[str]:
     return ["█" * round(_BAR_WIDTH * value / peak) if value <= peak else "" for value in values]
 
 
-def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
-    """Serve query, rows and get as JSON routes, with an OpenAPI page at /docs."""
-    from trueup.query.server import application
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(metavar="ORIGIN", help="Lets a page there call the routes. Repeatable.")
+    ] = None,
+) -> None:
+    """Serve the page and the JSON routes, which /docs describes."""
+    from trueup.web.server import application
     from trueup.workspace.folder import Workspace
 
-    listen(application(Workspace.find()), host, port, "/docs")
+    listen(application(Workspace.find(), allow_origin or ()), host, port, "/")
 
 
 def listen(app: Any, host: str, port: int, page: str) -> None:
@@ -175,11 +181,17 @@ def listen(app: Any, host: str, port: int, page: str) -> None:
 
 
 def token(
-    tenant: Annotated[str, typer.Option(metavar="T")],
-    table: Annotated[list[str], typer.Option(metavar="NAME", help="Repeatable.")],
+    tenant: Annotated[str | None, typer.Option(metavar="T")] = None,
+    table: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Or a dbt mart. Repeatable.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="[TABLE.]COL=VALUE", help="Only such rows. Repeatable.")
+    ] = None,
+    column: Annotated[list[str] | None, typer.Option(metavar="[TABLE.]COL", help="Only these. Repeatable.")] = None,
+    operator: Annotated[bool, typer.Option("--operator", help="Sees every tenant, the proof and the logs.")] = False,
     expires: Annotated[str, typer.Option(metavar="DURATION", help="Such as 30s, 15m or 1d.")] = "1h",
 ) -> None:
-    """Print a token for `serve`, bound to one tenant and to tables."""
+    """Print a token for `serve`: an operator's, or one that is bound to a tenant and to tables."""
+    from trueup.query.issuing import tenant_claims
     from trueup.query.tokens import sign, token_secret
     from trueup.workspace.folder import Workspace
     from trueup.workspace.scalars import duration
@@ -189,7 +201,13 @@ def token(
         lifetime = duration(expires)
     except ValueError as error:
         raise TrueupError(f"--expires: {error}.") from None
-    say(sign(token_secret(workspace), tenant, workspace.table_names(table), lifetime))
+    if operator and tenant is None and not (table or where or column):
+        claims: dict[str, Any] = {"operator": True}
+    elif tenant is not None and table and not operator:
+        claims = tenant_claims(workspace, tenant, table, where or (), column or ())
+    else:
+        raise TrueupError("Give --tenant and --table, or else --operator alone.")
+    say(sign(token_secret(workspace), claims, lifetime))
 
 
 def mirror(
@@ -198,9 +216,9 @@ def mirror(
     as_json: AsJson = False,
 ) -> None:
     """Ask Postgres and ClickHouse the same questions, compare the answers, and time both."""
+    from trueup.query.catalog import Catalog, loaded_layout
     from trueup.query.mirror import Mirrored, mirror
     from trueup.query.mirror_questions import generated_questions, read_questions
-    from trueup.query.reader import Catalog, loaded_layout
 
     with open_connections() as connections:
         known, results = Catalog(connections.workspace).current(), list[Mirrored]()

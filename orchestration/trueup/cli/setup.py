@@ -129,7 +129,7 @@ def migrate_first(connections: "Connections") -> None:
 
 
 def up() -> None:
-    """Start Dagster, whose sensor keeps the tables live, and the dbt docs."""
+    """Start Dagster, whose sensor keeps the tables live, the page and the dbt docs."""
     from trueup.admin.services import up
 
     with open_connections() as connections:

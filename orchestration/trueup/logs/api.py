@@ -38,6 +38,13 @@ class Result:
     rows: list[dict[str, Any]]
     """One dict for each line, or for each group."""
     answer: Answer = field(repr=False)
+    warnings: tuple[str, ...] = ()
+    """Where the answer may not be what was meant. They are logged too."""
+
+    @property
+    def times(self) -> list[datetime]:
+        """After `search`, each line's time, however the line spells it."""
+        return [moment(hit.time) for hit in self.answer.hits]
 
     def explain(self) -> str:
         """How many files, row groups and bytes were read."""
@@ -85,8 +92,8 @@ class Logs:
         """The newest matching lines, newest first."""
         if not 1 <= limit <= MOST_HITS:
             raise TrueupError(f"limit must be from 1 to {MOST_HITS:,}. For more, search again with an earlier `until`.")
-        answer = self._ask(Question(self._condition(query, since, until), NEWEST_FIRST, limit), workers)
-        return Result([hit.record for hit in answer.hits], answer)
+        answer, warnings = self._ask(Question(self._condition(query, since, until), NEWEST_FIRST, limit), workers)
+        return Result([hit.record for hit in answer.hits], answer, warnings)
 
     def count(
         self,
@@ -111,7 +118,7 @@ class Logs:
         keys = (*([Key(TIME, buckets.step)] if buckets else []), *map(Key, by))
         labels = [buckets.start if buckets and key.step else None for key in keys]
         tallies = tuple(dict.fromkeys([Tally(keys), *(Tally(keys, m.keeps, m.field) for m in asked.values())]))
-        answer = self._ask(Question(self._condition(query, since, until), tallies=tallies), workers)
+        answer, warnings = self._ask(Question(self._condition(query, since, until), tallies=tallies), workers)
         found = {tally: tally.read(table, labels) for tally, table in zip(tallies, answer.tallies, strict=True)}
         counts = found[Tally(keys)] or ({} if keys else {(): 0})
         rows = []
@@ -119,7 +126,7 @@ class Logs:
             values = [m.value(found[Tally(keys, m.keeps, m.field)].get(group)) for m in asked.values()]
             shown = (moment(group[0]), *group[1:]) if buckets else group
             rows.append(dict(zip(names, (*shown, counts[group], *values), strict=True)))
-        return Result(rows, answer)
+        return Result(rows, answer, warnings)
 
     def _condition(self, query: str, since: When, until: When) -> Condition:
         edges = [
@@ -127,23 +134,21 @@ class Logs:
         ]
         return all_of([*edges, syntax.parse(query, self._stream.searched, [self._stream.time])])
 
-    def _ask(self, question: Question, workers: int | None) -> Answer:
-        answer = self._searcher.ask(question, workers)
+    def _ask(self, question: Question, workers: int | None) -> tuple[Answer, tuple[str, ...]]:
+        answer, warnings = self._searcher.ask(question, workers), []
         if answer.stored_files and not (answer.hits or (answer.tallies and all(answer.tallies))):
-            self._warn_of_unknown(question.fields)
+            known = self._searcher.kinds()
+            names = list(known)[:50]
+            warnings += [
+                f"No line has a field {name!r}. Text with a colon needs double quotes. {suggestion(name, names)}"
+                for name in question.fields
+                if name not in (TIME, ID, GIVEN_ID, "_id") and not related(known, [name])
+            ]
         if answer.waiting_files > _MANY_WAITING:
-            log.warning("%d files wait to be compacted, which slows every search", answer.waiting_files)
+            warnings.append(f"{answer.waiting_files:,} files wait to be compacted, which slows every search")
         if answer.unreadable:
-            log.warning(
-                "%d lines or files in %s/landing cannot be read, and are left out",
-                answer.unreadable,
-                self._stream.bucket.url,
-            )
-        return answer
-
-    def _warn_of_unknown(self, asked: list[str]) -> None:
-        known = self._searcher.kinds()
-        for name in asked:
-            if name not in (TIME, ID, GIVEN_ID, "_id") and not related(known, [name]):
-                hint = suggestion(name, list(known)[:50])
-                log.warning("No line has a field %r. Text with a colon needs double quotes. %s", name, hint)
+            place = f"{self._stream.bucket.url}/landing"
+            warnings.append(f"{answer.unreadable:,} lines or files in {place} cannot be read, and are left out")
+        for warning in warnings:
+            log.warning("%s", warning)
+        return answer, tuple(warnings)

@@ -7,17 +7,20 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from trueup.errors import TrueupError
+from trueup.query.access import require_every_row, visible_names
 from trueup.query.aggregate import aggregate
 from trueup.query.buckets import filled, starts
 from trueup.query.question import Question
 from trueup.query.result import Result
 from trueup.query.routes import Route
-from trueup.query.scope import When, instant
+from trueup.query.scope import Scope, When, instant
 from trueup.query.statement import Statement
+from trueup.schema.descriptions import history_columns
 from trueup.schema.history import history_of
 from trueup.schema.layout import Layout
 from trueup.schema.types import Column
 from trueup.store.client import ClickHouse
+from trueup.store.rows import selected
 from trueup.store.states import TableState
 
 MOST_BUCKETS = 2000
@@ -34,6 +37,7 @@ def past_of(tables: Callable[[str], Layout], name: str) -> Layout:
     layout = tables(name)
     if not layout.history:
         raise TrueupError(f"{name} keeps no history. Add `history: [...]` to it, with the columns that you need.")
+    require_every_row(layout, "history")
     journal = history_of(layout)
     changed = {"name": journal.name, "columns": (*journal.columns, _MOMENT), "time": _MOMENT.name}
     return layout.model_copy(update=changed | {"links": {}, "rollups": {}})
@@ -60,6 +64,17 @@ def answer_as_of(clickhouse: ClickHouse, question: Question, as_of: When, state:
     found = aggregate(statement, question, Route(question.scope.filters, final=True, rows=rows))
     found = filled(found, _until_now(question)) if question.every else found
     return Result(found, f"history {question.scope.layout.name}", statement.sql, None, statement.cost)
+
+
+def versions_of(statement: Statement, layout: Layout, past: Scope, limit: int) -> Result:
+    """Those of one key, newest first."""
+    if not {each.column.name for each in past.filters} >= set(layout.key):
+        raise TrueupError(f"A row's history is found by its key: {', '.join(layout.key)}.")
+    hidden = set(layout.names) - set(visible_names(layout))
+    columns, view = [each for each in history_columns(layout) if each.name not in hidden], past.layout.name
+    rows = f"(SELECT * FROM {statement.clickhouse.table(view)} WHERE {statement.where(past.filters)})"
+    found = statement.run(f"SELECT {selected(columns)} FROM {rows} ORDER BY valid_from DESC LIMIT {limit}", columns)
+    return Result(found, f"history {view}", statement.sql, None, statement.cost)
 
 
 def _known_from(question: Question, state: TableState) -> datetime:

@@ -4,6 +4,7 @@ from datetime import UTC, tzinfo
 
 from trueup.errors import TrueupError
 from trueup.progress import log
+from trueup.query.access import NotCoveredError, fixed_filters, visible_names
 from trueup.schema.conditions import Condition, condition_of
 from trueup.schema.layout import Layout
 from trueup.schema.types import Column
@@ -32,11 +33,25 @@ def sentence(error: ValueError) -> TrueupError:
     return TrueupError(f"{text[:1].upper()}{text[1:]}{'' if text.endswith('?') else '.'}")
 
 
+class NoColumnError(TrueupError):
+    def __init__(self, layout: Layout, name: str) -> None:
+        super().__init__(f"{layout.name} has no column {name!r}. {suggestion(name, visible_names(layout))}")
+        self.name = name
+
+
 def column_named(layout: Layout, name: str) -> Column:
-    if name not in layout.names:
-        raise TrueupError(f"{layout.name} has no column {name!r}. {suggestion(name, layout.names)}")
+    if name not in visible_names(layout):
+        raise NoColumnError(layout, name)
     return layout.column(name)
 
 
 def checked(layout: Layout, asked: Filter, zone: tzinfo = UTC) -> Condition:
     return condition_of(column_named(layout, asked.column), asked, zone)
+
+
+def visible_rows(layout: Layout, tenant: object) -> list[Condition]:
+    """A token's fixed filter may be on a column that the token hides."""
+    own = [Filter(layout.tenant, "=", tenant)] if layout.tenant and tenant is not None else []
+    if any(each.column not in layout.names for each in fixed_filters(layout)):
+        raise NotCoveredError(f"The token's filter is on a column that {layout.name} does not have.")
+    return [condition_of(layout.column(each.column), each, UTC) for each in (*own, *fixed_filters(layout))]

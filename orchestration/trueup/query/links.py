@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from trueup.errors import TrueupError
-from trueup.query.filters import checked, column_named
+from trueup.query.filters import column_named, visible_rows
 from trueup.query.statement import Statement
 from trueup.quoting import ch_name, ch_text
 from trueup.schema.conditions import Condition
 from trueup.schema.layout import Layout
 from trueup.schema.links import why_not_linked
 from trueup.schema.types import INTEGERS, Column
-from trueup.workspace.filters import Filter
 
 Tables = Callable[[str], Layout]
 """Gives a table that is loaded and that the asker may read, or raises."""
@@ -42,7 +41,7 @@ def find_column(layout: Layout, name: str, tables: Tables, tenant: object) -> tu
             f"The link {own!r} cannot be used, because rows of {other.name} expire and would show as NULL. "
             "Link to a table that has no `retention_days`."
         )
-    visible = (checked(other, Filter(other.tenant, "=", tenant)),) if other.tenant and tenant is not None else ()
+    visible = tuple(visible_rows(other, tenant))
     return Linked(own, tuple(map(layout.column, link.by)), other, visible), column_named(other, name[len(own) + 1 :])
 
 

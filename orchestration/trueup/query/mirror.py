@@ -14,11 +14,12 @@ from trueup.errors import TrueupError
 from trueup.pipeline import masks
 from trueup.postgres.connection import Connection
 from trueup.postgres.copy import copy_rows
+from trueup.query.catalog import Known, loaded_layout, subject_of
 from trueup.query.in_postgres import postgres_sql
 from trueup.query.mirror_questions import Asked, can_join
 from trueup.query.previous import previous_question
 from trueup.query.question import Question, question_of
-from trueup.query.reader import Known, answer, loaded_layout, route_of, subject_of
+from trueup.query.reader import answer, route_of
 from trueup.query.rollup_filters import filters_of
 from trueup.query.scope import scope_of
 from trueup.quoting import pg_name, pg_text

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import RootModel
 
 from trueup.days import days_ago, utc_today
-from trueup.query.reader import Known
+from trueup.query.catalog import Known
 from trueup.query.requests import FilterDocument, QueryRead
 from trueup.query.rollup_filters import filters_of
 from trueup.quoting import ch_name, pg_name

@@ -1,12 +1,14 @@
 """What is asked of a table, checked against its declaration."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, get_args
 
 from trueup.errors import TrueupError
-from trueup.query.filters import column_named, sentence
+from trueup.query.access import NotCoveredError, Restricted
+from trueup.query.filters import NoColumnError, column_named, sentence
 from trueup.query.links import Linked, find_column
 from trueup.query.scope import Scope, money_warning
 from trueup.query.statement import MOST_ROWS
@@ -90,6 +92,8 @@ def question_of(
         raise TrueupError(f"{every!r} is not a period. {suggestion(every, periods)}")
     if period and not layout.time:
         raise TrueupError(f"{layout.name} has no `time`, so it has no buckets.")
+    if rollup and rollup not in layout.rollups:
+        raise NotCoveredError("The token does not cover a column that this rollup reads.")
     metrics = metrics or (list(layout.rollups[rollup].metrics) if rollup else [])
     if not metrics:
         raise TrueupError("Give at least one metric, such as count.")
@@ -124,7 +128,12 @@ def _metric(scope: Scope, text: str, rollup: str | None, approximate: bool) -> M
         aggregates = _aggregates(scope.layout, text, rollup)
     except ValueError as error:
         raise sentence(error) from None
-    parts = measures_of(aggregates, partial(_own_column, scope.layout), scope.zone)
+    try:
+        parts = measures_of(aggregates, partial(_own_column, scope.layout), scope.zone)
+    except NoColumnError as error:
+        if isinstance(scope.layout, Restricted) and error.name not in text:
+            raise NotCoveredError("The token does not cover a column that this metric reads.") from None
+        raise
     result = _result(parts[0], approximate) if len(parts) == 1 else _FLOAT
     return Metric(parts, result.model_copy(update={"name": text}))
 
@@ -168,3 +177,14 @@ def _result(measure: Measure, approximate: bool) -> Column:
         return _COUNT.model_copy(update={"nullable": True})
     precision = 38 if column.precision <= 26 else 76
     return _FLOAT.model_copy(update={"kind": "decimal", "precision": precision, "scale": column.scale})
+
+
+def usable_metrics(scope: Scope) -> list[str]:
+    """The names, of the table's and of its rollups', that this asker can put in a question about the table."""
+    found = []
+    for name in dict.fromkeys(
+        [*scope.layout.metrics, *(m for each in scope.layout.rollups.values() for m in each.metrics)]
+    ):
+        with suppress(TrueupError):
+            found.append(_metric(scope, name, None, approximate=False).column.name)
+    return found

@@ -1,9 +1,8 @@
 """The handle that applications read through."""
 
 import os
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -12,10 +11,12 @@ from typing import Literal
 from trueup.days import utc_today
 from trueup.errors import TransientError, TrueupError
 from trueup.progress import log
-from trueup.query import listing
+from trueup.query import listing, marts
+from trueup.query.access import Access, NotCoveredError, Restricted, visible_names
 from trueup.query.aggregate import aggregate
-from trueup.query.as_of import answer_as_of, past_of
+from trueup.query.as_of import answer_as_of, past_of, versions_of
 from trueup.query.buckets import filled
+from trueup.query.catalog import Catalog, Known, subject_of
 from trueup.query.closes import closed_lines, pending_lines
 from trueup.query.previous import previous_question, side_by_side
 from trueup.query.question import Every, Question, question_of
@@ -26,71 +27,12 @@ from trueup.query.statement import Statement
 from trueup.schema.closes import ClosingSql, closing_named
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import BUCKET, RollupSql
-from trueup.store.client import ClickHouse
 from trueup.store.ledger import Ledger
 from trueup.store.receipts import receipt_named
-from trueup.store.states import TableState, table_states
-from trueup.store.whole import joining, whole_state
 from trueup.workspace.filters import Filter
 from trueup.workspace.folder import Workspace
-from trueup.workspace.sections import suggestion
 
 MOST_PAGE_ROWS = 10_000
-_REFRESH_SECONDS = 2
-
-
-class NotCoveredError(TrueupError):
-    """The token does not name a table that the read needs."""
-
-
-@dataclass(frozen=True)
-class Known:
-    clickhouse: ClickHouse
-    layouts: dict[str, Layout]
-    states: dict[str, TableState]
-    joining: dict[str, list[str]]
-    """By table: those of its sources whose first load has not ended."""
-    version: int
-    at: float
-
-
-class Catalog:
-    """What the ledger says of the tables, read again every few seconds so that a read costs one query."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-        self._known: Known | None = None
-
-    def current(self) -> Known:
-        known = self._known
-        if not known or time.monotonic() - known.at > _REFRESH_SECONDS:
-            self._known = None  # so that after an outage the next read connects afresh
-            try:
-                known = self._read(known)
-            except TransientError:
-                known = self._read(None)
-            self._known = known
-        return known
-
-    def asking(self, read: Callable[[Known], Result]) -> Result:
-        """A migration may have dropped what the last look at the ledger named."""
-        known = self.current()
-        try:
-            return read(known)
-        except TrueupError:
-            self._known = self._read(known)
-            if self._known.version == known.version:
-                raise
-        return read(self.current())
-
-    def _read(self, last: Known | None) -> Known:
-        ledger = Ledger(last.clickhouse if last else ClickHouse(self.workspace.clickhouse(), self.workspace.database))
-        version = ledger.layouts_version() if ledger.id else 0
-        layouts = last.layouts if last and last.version == version else ledger.layouts()
-        stored = table_states(ledger) if ledger.id else {}
-        states = {name: whole_state(layout, stored) for name, layout in layouts.items()}
-        new = {name: joining(layout, stored) for name, layout in layouts.items()}
-        return Known(ledger.clickhouse, layouts, states, new, version, time.monotonic())
 
 
 def connect(workspace: str | os.PathLike[str] = ".", *, tenant: object = None) -> "Reader":
@@ -101,8 +43,8 @@ def connect(workspace: str | os.PathLike[str] = ".", *, tenant: object = None) -
 class Reader:
     """Get one from `connect`. It is safe to share between threads."""
 
-    def __init__(self, catalog: Catalog, tenant: object = None, covered: Collection[str] | None = None) -> None:
-        """`covered` are a token's tables."""
+    def __init__(self, catalog: Catalog, tenant: object = None, covered: Access | None = None) -> None:
+        """`covered` is what a token allows."""
         self._catalog, self._tenant, self._covered = catalog, tenant, covered
 
     def for_tenant(self, tenant: object) -> "Reader":
@@ -167,13 +109,17 @@ class Reader:
 
         def read(known: Known) -> Result:
             scope = self._scope(known, table, where, since, until, timezone or "UTC")
-            statement, first_day = (
-                Statement(known.clickhouse),
-                known.states[table].first_open_day(scope.layout, utc_today()),
-            )
+            statement = Statement(known.clickhouse)
+            if scope.layout.source_type == marts.MART:
+                rows, following = marts.mart_page(statement, scope, _checked_limit(limit), after)
+                return self._warned(
+                    known, table, Result(rows, marts.ROUTE, statement.sql, following, statement.cost), scope
+                )
+            first_day = known.states[table].first_open_day(scope.layout, utc_today())
             if (scope.since or scope.until) and scope.reaches_before(first_day):
                 raise TrueupError(f"{table} keeps rows from {first_day} (UTC) on. Set since to that day or later.")
             rows, following = listing.page(statement, scope, first_day, _checked_limit(limit), after)
+            rows = rows.select(visible_names(scope.layout))
             result = Result(rows, "raw table, FINAL on the newest rows", statement.sql, following, statement.cost)
             return self._warned(known, table, result, scope)
 
@@ -184,6 +130,8 @@ class Reader:
 
         def read(known: Known) -> Result:
             scope = self._scope(known, table, [Filter(name, "=", value) for name, value in values.items()])
+            if scope.layout.source_type == marts.MART:
+                raise TrueupError(f"{table} is a dbt mart, which has no key. Filter the list of its rows.")
             statement, layout, state = Statement(known.clickhouse), scope.layout, known.states[table]
             today = utc_today()
             rows, route = listing.find(
@@ -193,7 +141,18 @@ class Reader:
                 state.first_open_day(layout, today),
                 _checked_limit(limit),
             )
+            rows = rows.select(visible_names(layout))
             return self._warned(known, table, Result(rows, route, statement.sql, None, statement.cost), scope)
+
+        return self._catalog.asking(read)
+
+    def history(self, table: str, values: Mapping[str, object], *, limit: int = 1000) -> Result:
+        """The versions of the row with this key, newest first."""
+
+        def read(known: Known) -> Result:
+            tables, key = partial(self._layout, known), [Filter(name, "=", value) for name, value in values.items()]
+            past = scope_of(partial(past_of, tables), table, self._tenant, key, None, None, "UTC")
+            return versions_of(Statement(known.clickhouse), tables(table), past, _checked_limit(limit))
 
         return self._catalog.asking(read)
 
@@ -215,9 +174,10 @@ class Reader:
         )
 
     def _closing(self, known: Known, rollup: str) -> tuple[ClosingSql, Scope]:
-        if self._covered is not None:  # a token learns nothing of other tables' rollups
-            self._layout(known, subject_of(known, rollup, None)[0])
-        layouts = (each for name, each in known.layouts.items() if self._covered is None or name in self._covered)
+        # A token learns nothing of other tables' rollups.
+        if self._covered and isinstance(self._layout(known, subject_of(known, rollup, None)[0]), Restricted):
+            raise NotCoveredError("A token with a fixed filter or a list of columns cannot read closes.")
+        layouts = (each for name, each in known.layouts.items() if not self._covered or name in self._covered.tables)
         closing = closing_named(layouts, rollup)
         return closing, self._scope(known, closing.layout.name, ())
 
@@ -233,9 +193,7 @@ class Reader:
         return scope_of(partial(self._layout, known), table, self._tenant, where, since, until, timezone)
 
     def _layout(self, known: Known, table: str) -> Layout:
-        if self._covered is not None and table not in self._covered:
-            raise NotCoveredError("The token does not cover this table, or one that the request links to.")
-        return loaded_layout(known, table)
+        return self._catalog.layout(known, self._covered, table)
 
     def _warned(self, known: Known, table: str, result: Result, asked: Question | Scope) -> Result:
         """A warning quotes a value, so the server gives it to the caller and keeps it out of its own log."""
@@ -244,28 +202,12 @@ class Reader:
         lacking = (
             f"{name} is still loading from {', '.join(sources)}, so this may lack rows."
             for name in tables
-            if (sources := known.joining[name])
+            if (sources := known.joining.get(name))
         )
         warnings = (*asked.warnings, *lacking)
         for warning in warnings if self._covered is None else ():
             log.warning("%s", warning)
         return replace(result, warnings=warnings)
-
-
-def subject_of(known: Known, name: str, timezone: str | None) -> tuple[str, str | None, str]:
-    """The table that a name is about, the rollup if it names one, and the time zone to use."""
-    for layout in known.layouts.values():
-        if name in layout.rollups:
-            return layout.name, name, layout.rollups[name].timezone if timezone is None else timezone
-    return name, None, "UTC" if timezone is None else timezone
-
-
-def loaded_layout(known: Known, table: str) -> Layout:
-    if table not in known.layouts:
-        raise TrueupError(f"No table {table!r} is in ClickHouse. {suggestion(table, list(known.layouts))}")
-    if not known.states.get(table, TableState()).loaded:
-        raise TrueupError(f"{table} is not loaded yet. Run `trueup sync`, or wait for the one that runs.")
-    return known.layouts[table]
 
 
 def route_of(known: Known, question: Question) -> Route:
@@ -278,11 +220,11 @@ def route_of(known: Known, question: Question) -> Route:
 
 
 def answer(known: Known, question: Question, *, fill: bool = True) -> Result:
-    route, statement = route_of(known, question), Statement(known.clickhouse)
+    is_mart, statement = question.scope.layout.source_type == marts.MART, Statement(known.clickhouse)
+    route = marts.mart_route(question.scope) if is_mart else route_of(known, question)
     found = aggregate(statement, question, route)
-    return Result(
-        filled(found, question) if fill and question.every else found, str(route), statement.sql, None, statement.cost
-    )
+    found = filled(found, question) if fill and question.every else found
+    return Result(found, marts.ROUTE if is_mart else str(route), statement.sql, None, statement.cost)
 
 
 def _compared(known: Known, question: Question, compare: str) -> Result:

@@ -25,12 +25,10 @@ class Read(Document):
 
 
 class FilteredRead(Read):
-    where: list[FilterDocument | str] = Field([], examples=[["status=FAILED"]])
-    since: str | None = Field(
-        None, description="Included. ISO 8601, mtd, ytd, or 90d, 12h or 30m ago.", examples=["7d"]
-    )
-    until: str | None = Field(None, description="Not included.", examples=[None])
-    timezone: str | None = Field(None, description="By default UTC, or a named rollup's.", examples=["UTC"])
+    where: list[FilterDocument | str] = []
+    since: str | None = Field(None, description="Included. ISO 8601, mtd, ytd, or 90d, 12h or 30m ago.")
+    until: str | None = Field(None, description="Not included.")
+    timezone: str | None = Field(None, description="By default UTC, or a named rollup's.")
 
     @property
     def filters(self) -> list[Filter | str]:
@@ -40,18 +38,18 @@ class FilteredRead(Read):
 
 
 class QueryRead(FilteredRead):
-    metrics: list[str] = Field([], examples=[["count", "p95(latency_ms)"]])
+    metrics: list[str] = []
     every: Every | None = None
     by: list[str] = []
-    top: int | None = Field(None, examples=[None])
-    compare: Literal["previous"] | None = Field(None, description="Adds the period before.", examples=[None])
+    top: int | None = None
+    compare: Literal["previous"] | None = Field(None, description="Adds the period before.")
     approximate: bool = Field(False, description="Lets a rollup with `digits` answer.")
-    as_of: str | None = Field(None, description="A time, or `end`. The table's history answers.", examples=[None])
+    as_of: str | None = Field(None, description="A time, or `end`. The table's history answers.")
 
 
 class RowsRead(FilteredRead):
     limit: int = 50
-    after: str | None = Field(None, description="`next` from the page before.", examples=[None])
+    after: str | None = Field(None, description="`next` from the page before.")
 
 
 class AdjustmentsRead(Document):
@@ -59,9 +57,9 @@ class AdjustmentsRead(Document):
 
 
 class ClosedRead(AdjustmentsRead):
-    close: str | None = Field(None, description="A close's name. By default, all closes.", examples=[None])
+    close: str | None = Field(None, description="A close's name. By default, all closes.")
 
 
 class GetRead(Read):
-    values: dict[str, Value] = Field(description="The key, or a `lookups` column.", examples=[{"id": 1}])
+    values: dict[str, Value] = Field(description="The key, or a `lookups` column.")
     limit: int = 1000

@@ -34,11 +34,14 @@ class Result:
         """The rows, as a DataFrame."""
         return self.arrow.to_pandas()
 
-    def to_json(self) -> str:
-        """An array of objects. Decimals keep every digit; NaN, the infinities and bytes become strings."""
-        return orjson.dumps(
-            [{name: _jsonable(value) for name, value in row.items()} for row in self.to_dicts()]
-        ).decode()
+    def to_json(self, *, wide_as_text: bool = False) -> str:
+        """An array of objects. Decimals keep every digit; NaN, the infinities and bytes become strings.
+
+        With `wide_as_text`, so do decimals and 64-bit integers, which JavaScript would round.
+        """
+        wide = {each.name for each in self.arrow.schema if wide_as_text and _is_wide(each.type)}
+        rows = [{name: _jsonable(value, name in wide) for name, value in row.items()} for row in self.to_dicts()]
+        return orjson.dumps(rows).decode()
 
     def explain(self) -> str:
         """The route, the rows and granules that the indexes left to read, and the SQL."""
@@ -46,11 +49,18 @@ class Result:
         return f"Route: {self.route}\nRead: {rows:,} rows in {granules:,} granules\n{self.sql}"
 
 
-def _jsonable(value: Any) -> Any:
+def _is_wide(type_: pa.DataType) -> bool:
+    type_ = type_.value_type if pa.types.is_list(type_) else type_
+    return bool(type_ == pa.int64() or pa.types.is_decimal(type_))
+
+
+def _jsonable(value: Any, as_text: bool) -> Any:
     if isinstance(value, list):
-        return list(map(_jsonable, value))
+        return [_jsonable(each, as_text) for each in value]
     if isinstance(value, Decimal):
-        return orjson.Fragment(f"{value:f}")
+        return f"{value:f}" if as_text else orjson.Fragment(f"{value:f}")
+    if as_text and value is not None:
+        return str(value)
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     return f"\\x{value.hex()}" if isinstance(value, bytes) else value

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Literal
 
 from trueup.errors import TrueupError
-from trueup.query.filters import checked, filter_in, sentence
+from trueup.query.filters import filter_in, sentence, visible_rows
 from trueup.query.links import Linked, Tables, filter_sql, find_column
 from trueup.query.statement import Statement
 from trueup.schema.conditions import Condition, condition_of, moment, utc_text
@@ -90,10 +90,9 @@ def scope_of(
             warnings.append(warning)
         if is_money(column) and not asked.operator.endswith("null"):
             warnings.append(money_warning(column))
-    if tenant is not None:
-        if not layout.tenant:
-            raise TrueupError(f"{layout.name} has no `tenant`, so it cannot be read for one.")
-        filters.insert(0, checked(layout, Filter(layout.tenant, "=", tenant)))
+    if tenant is not None and not layout.tenant:
+        raise TrueupError(f"{layout.name} has no `tenant`, so it cannot be read for one.")
+    filters[:0] = visible_rows(layout, tenant)
     if (since or until) and not layout.time:
         raise TrueupError(f"{layout.name} has no `time`, so it has no since or until. Filter a column instead.")
     if layout.time and layout.column(layout.time).kind == "date":

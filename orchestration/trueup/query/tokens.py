@@ -1,22 +1,46 @@
 """Signed, expiring tokens that bind a request to a tenant and to tables. They are plain HS256 JWTs."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import jwt
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from trueup.errors import TrueupError
+from trueup.query.access import Access
+from trueup.query.filters import filter_in
+from trueup.query.requests import FilterDocument
+from trueup.workspace.filters import Filter
 from trueup.workspace.folder import Workspace
 
 SECRET_VARIABLE = "TRUEUP_TOKEN_SECRET"
 _SHORTEST_SECRET = 32
+_CLOCK_SKEW = timedelta(minutes=1)
+_OTHERS_CLAIMS = dict.fromkeys(("verify_aud", "verify_sub", "verify_jti", "verify_iat"), False)
+
+
+class TokenError(TrueupError):
+    """The token grants nothing."""
 
 
 @dataclass(frozen=True)
 class Grant:
-    tenant: str
+    """An operator's has neither."""
+
+    tenant: str | None = None
+    access: Access | None = None
+
+
+class _Claims(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    tenant: str | int
     tables: list[str]
+    where: dict[str, list[FilterDocument | str]] = {}
+    columns: dict[str, list[str]] = {}
 
 
 def token_secret(workspace: Workspace) -> str:
@@ -29,15 +53,40 @@ def token_secret(workspace: Workspace) -> str:
     return secret
 
 
-def sign(secret: str, tenant: str, tables: Sequence[str], lifetime: timedelta) -> str:
-    return jwt.encode({"tenant": tenant, "tables": list(tables), "exp": datetime.now(UTC) + lifetime}, secret, "HS256")
+def sign(secret: str, claims: Mapping[str, object], lifetime: timedelta) -> str:
+    return jwt.encode({**claims, "exp": datetime.now(UTC) + lifetime}, secret, "HS256")
 
 
-def grant_in(token: str, secret: str) -> Grant | None:
-    """None unless the token is whole, ours and unexpired."""
+def grant_in(token: str, secret: str) -> Grant:
+    """The signature is checked first, so only a token of ours is ever called expired."""
+    options: Any = {"require": ["exp"], "verify_exp": False, **_OTHERS_CLAIMS}
     try:
-        claims = jwt.decode(token, secret, algorithms=["HS256"], options={"require": ["exp", "tenant", "tables"]})
+        claims = jwt.decode(token, secret, algorithms=["HS256"], options=options, leeway=_CLOCK_SKEW)
+    except jwt.MissingRequiredClaimError:
+        raise TokenError("The token has no `exp`.") from None
+    except jwt.ImmatureSignatureError:
+        raise TokenError("The token is not valid yet.") from None
     except jwt.InvalidTokenError:
-        return None
-    tenant, tables = claims["tenant"], claims["tables"]
-    return Grant(str(tenant), tables) if type(tenant) in (str, int) and isinstance(tables, list) else None
+        raise TokenError("The token is altered, or is not signed with this server's secret.") from None
+    if not isinstance(claims["exp"], int | float) or not claims["exp"] > time.time():
+        raise TokenError("The token has expired.")
+    if claims.get("operator") is True and not claims.keys() & _Claims.model_fields.keys():
+        return Grant()
+    return grant_of(claims)
+
+
+def grant_of(claims: Mapping[str, object]) -> Grant:
+    try:
+        given = _Claims.model_validate(claims)
+        where = {table: list(map(_filter, each)) for table, each in given.where.items()}
+    except ValidationError as error:
+        raise TokenError(f"The token's `{error.errors()[0]['loc'][0]}` is missing or malformed.") from None
+    except TrueupError as error:
+        raise TokenError(f"The token's `where` is malformed. {error}") from None
+    if not {*where, *given.columns} <= set(given.tables):  # a misspelt name would restrict nothing
+        raise TokenError("The token's `where` or `columns` names a table that is not among its `tables`.")
+    return Grant(str(given.tenant), Access(given.tables, where, given.columns))
+
+
+def _filter(given: FilterDocument | str) -> Filter:
+    return filter_in(given)[0] if isinstance(given, str) else Filter(given.column, given.operator, given.value)

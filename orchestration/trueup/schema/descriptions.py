@@ -31,7 +31,14 @@ def about_metric(layout: Layout, rollup: RollupSql, name: str) -> str:
     text = rollup.declared.metrics[name]
     rounded = dict.fromkeys(each.operand.name for each in rollup.metrics[name] if rollup.sums.rounds(each))
     how = " and ".join(f"{each} rounded to {rollup.declared.digits[each]} significant digits" for each in rounded)
-    return f"{layout.metrics.get(text, text)}, exact{f' for {how}' if how else ''}."
+    measures, sentences = (
+        rollup.metrics[name],
+        [f"{layout.metrics.get(text, text)}, exact{f' for {how}' if how else ''}."],
+    )
+    if len(measures) > 1 or measures[0].function not in ("count", "sum"):
+        sentences.append("Do not add it up across rows: ask trueup query for a coarser grain.")
+    commented = {each.name: each.comment for m in measures if (each := m.operand.column) and each.comment}
+    return " ".join([*sentences, *(f"{column}: {comment}" for column, comment in commented.items())])
 
 
 _PERIOD = {

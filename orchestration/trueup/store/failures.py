@@ -6,6 +6,7 @@ from trueup.errors import TransientError, TrueupError
 from trueup.local.engine import Endpoint
 
 FENCED = "Trueup fenced this writer"
+SAID = "ClickHouse said: "
 _PASSING = frozenset({
     "ABORTED", "KEEPER_EXCEPTION", "NETWORK_ERROR", "QUERY_WAS_CANCELLED", "SOCKET_TIMEOUT",
     "TABLE_IS_READ_ONLY", "TOO_MANY_PARTS", "TOO_MANY_SIMULTANEOUS_QUERIES", "UNKNOWN_STATUS_OF_INSERT",
@@ -73,4 +74,4 @@ def _thrown(message: str, endpoint: Endpoint) -> TrueupError:
     if "SETTING_CONSTRAINT_VIOLATION" in codes:
         message += f" {_CONSTRAINED.format(endpoint.user)}"
     kind = LaggingError if codes & _LAGGING else TransientError if codes & _PASSING else TrueupError
-    return kind(f"ClickHouse said: {message}")
+    return kind(f"{SAID}{message}")

@@ -28,6 +28,12 @@ class Finding:
         parts = [self.columns and f"columns {', '.join(self.columns)}", keys and f"for example {keys}"]
         return "; ".join(part for part in parts if part)
 
+    @property
+    def without_values(self) -> str:
+        """For the ledger, which an erasure does not reach."""
+        problem = "a row is set aside" if self.check == "rejected" else " ".join(self.problem.split())
+        return f"{self.subject}: {problem}{f' (columns {names})' if (names := ', '.join(self.columns)) else ''}"
+
     def __str__(self) -> str:
         where = f"{self.subject} {self.day}" if self.day else self.subject
         examples = f" ({self.examples})" if self.examples else ""

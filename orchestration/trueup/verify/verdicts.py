@@ -5,6 +5,7 @@ A fault is stamped with its check's end, and is cleared with another's start: of
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
@@ -16,6 +17,7 @@ from trueup.store.states import State
 from trueup.sync.table import Table
 from trueup.verify.findings import AGREEMENT_CHECKS, Report
 
+_MOST_PROBLEMS = 10
 _CHECKED_EACH_TIME = ("fault/rejected/", "fault/definition/", "fault/history/", "fault/close/", "undecided")
 
 
@@ -39,6 +41,8 @@ class Verdict:
     failed: bool = False
     """The last check could not run."""
     faults: dict[str, set[Day]] = field(default_factory=dict)
+    problems: dict[Day, list[str]] = field(default_factory=dict)
+    """The faults in words, where a check has left any."""
     doubts: dict[Day, str] = field(default_factory=dict)
     undecided: str | None = None
     """Why the last check could prove no day at all."""
@@ -77,6 +81,8 @@ def verdicts(ledger: Ledger, table: str | None = None) -> dict[str, Verdict]:
         match fact.item.split("/"):
             case ["fault", check, day]:
                 verdict.faults.setdefault(check, set()).add(day_from_text(day))
+                said = [f"The {check} check found a fault"] if fact.value == "found" else fact.value.split("\n")
+                verdict.problems.setdefault(day_from_text(day), []).extend(said)
             case ["doubt", day]:
                 verdict.doubts[day_from_text(day)] = fact.value
             case ["proved", day]:
@@ -118,7 +124,10 @@ def record_failure(ledger: Ledger, table: str, reason: str) -> None:
 def record_verdict(ledger: Ledger, report: Report, checked: Days, known: set[Day], began: int) -> None:
     """`known` are the table's days, and `began` is the `clock` before the check."""
     _upgrade(ledger, report.table)
-    found = {f"fault/{each.check}/{day_text(each.day)}": "found" for each in report.unmended}
+    problems = defaultdict[str, dict[str, None]](dict)
+    for each in report.unmended:
+        problems[f"fault/{each.check}/{day_text(each.day)}"][each.without_values] = None
+    found = {item: "\n".join(list(said)[:_MOST_PROBLEMS]) for item, said in problems.items()}
     found |= {f"doubt/{day_text(day)}": reason for day, reason in report.unproved_days.items()}
     found |= {"undecided": report.undecided} if report.undecided else {}
     passed = {

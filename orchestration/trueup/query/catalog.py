@@ -1,0 +1,103 @@
+"""What the ledger and the dbt project say can be read."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from trueup.errors import TransientError, TrueupError
+from trueup.query import marts
+from trueup.query.access import Access
+from trueup.query.result import Result
+from trueup.schema.layout import Layout
+from trueup.store.client import ClickHouse
+from trueup.store.ledger import Ledger
+from trueup.store.states import TableState, table_states
+from trueup.store.whole import joining, whole_state
+from trueup.workspace.folder import Workspace
+from trueup.workspace.sections import suggestion
+
+_REFRESH_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Known:
+    clickhouse: ClickHouse
+    layouts: dict[str, Layout]
+    states: dict[str, TableState]
+    joining: dict[str, list[str]]
+    """By table: those of its sources whose first load has not ended."""
+    version: int
+    at: float
+    marts: dict[str, Layout] = field(default_factory=dict)
+    """Those that have been asked for."""
+
+
+class Catalog:
+    """What the ledger says of the tables, read again every few seconds so that a read costs one query."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self._known: Known | None = None
+
+    def current(self) -> Known:
+        known = self._known
+        if not known or time.monotonic() - known.at > _REFRESH_SECONDS:
+            self._known = None  # so that after an outage the next read connects afresh
+            try:
+                known = self._read(known)
+            except TransientError:
+                known = self._read(None)
+            self._known = known
+        return known
+
+    def asking(self, read: Callable[[Known], Result]) -> Result:
+        """A migration may have dropped what the last look at the ledger named."""
+        known = self.current()
+        try:
+            return read(known)
+        except TrueupError:
+            self._known = self._read(known)
+            if self._known.version == known.version:
+                raise
+        return read(self.current())
+
+    def layout(self, known: Known, access: Access | None, name: str) -> Layout:
+        """A table or a mart, as a token sees it."""
+        if access:
+            access.require(name)
+        layout = self._mart(known, name) or loaded_layout(known, name)
+        return access.applied(layout) if access else layout
+
+    def _mart(self, known: Known, name: str) -> Layout | None:
+        if (
+            name not in known.layouts
+            and name not in known.marts
+            and (mart := marts.declared_marts(self.workspace).get(name))
+        ):
+            known.marts[name] = marts.mart_layout(known.clickhouse, name, mart)
+        return known.marts.get(name)
+
+    def _read(self, last: Known | None) -> Known:
+        ledger = Ledger(last.clickhouse if last else ClickHouse(self.workspace.clickhouse(), self.workspace.database))
+        version = ledger.layouts_version() if ledger.id else 0
+        layouts = last.layouts if last and last.version == version else ledger.layouts()
+        stored = table_states(ledger) if ledger.id else {}
+        states = {name: whole_state(layout, stored) for name, layout in layouts.items()}
+        new = {name: joining(layout, stored) for name, layout in layouts.items()}
+        return Known(ledger.clickhouse, layouts, states, new, version, time.monotonic())
+
+
+def subject_of(known: Known, name: str, timezone: str | None) -> tuple[str, str | None, str]:
+    """The table that a name is about, the rollup if it names one, and the time zone to use."""
+    for layout in known.layouts.values():
+        if name in layout.rollups:
+            return layout.name, name, layout.rollups[name].timezone if timezone is None else timezone
+    return name, None, "UTC" if timezone is None else timezone
+
+
+def loaded_layout(known: Known, table: str) -> Layout:
+    if table not in known.layouts:
+        raise TrueupError(f"No table {table!r} is in ClickHouse. {suggestion(table, list(known.layouts))}")
+    if not known.states.get(table, TableState()).loaded:
+        raise TrueupError(f"{table} is not loaded yet. Run `trueup sync`, or wait for the one that runs.")
+    return known.layouts[table]

@@ -1,0 +1,1 @@
+"""`trueup serve`: the JSON routes, and the page that uses them."""

@@ -1,0 +1,107 @@
+"""What every route shares: the token, taking turns, and the answers to failures."""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, ConfigDict
+
+from trueup.errors import TransientError, TrueupError
+from trueup.progress import log
+from trueup.query.access import NotCoveredError
+from trueup.query.catalog import Catalog
+from trueup.query.reader import Reader
+from trueup.query.tokens import Grant, TokenError, grant_in
+from trueup.store.failures import SAID
+from trueup.web.turns import Turns
+
+T = TypeVar("T")
+
+
+class Failure(BaseModel):
+    detail: str
+
+
+FAILURES: dict[int | str, dict[str, Any]] = {
+    status: {"model": Failure, "description": text}
+    for status, text in {
+        400: "The request is wrong, or passed a limit. `detail` says how.",
+        401: "The token is missing, expired or altered. `detail` says which.",
+        403: "The token does not cover something that the request needs.",
+        413: "The body is over 1 MB.",
+        429: "The tenant has too many requests waiting.",
+        503: "ClickHouse or the archive is out of reach.",
+    }.items()
+}
+
+
+def example(body: dict[str, Any]) -> ConfigDict:
+    """The description needs no token, so it names no table. /docs fills the capitals in once it has a token."""
+    return ConfigDict(extra="forbid", json_schema_extra={"examples": [body]})
+
+
+@dataclass(frozen=True)
+class Server:
+    catalog: Catalog
+    secret: str = field(repr=False)
+    turns: Turns = field(default_factory=Turns)
+    streams: dict[str, Any] = field(default_factory=dict)
+    """The log streams that have been opened."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    server: Server
+    grant: Grant
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.server.catalog, self.grant.tenant, self.grant.access)
+
+    async def run(self, work: Callable[[], T], queue: Hashable = None) -> T:
+        """Work in another `queue` does not wait behind the caller's reads."""
+        is_operator = self.grant.tenant is None
+        try:
+            return await self.server.turns.take((self.grant.tenant, queue), work)
+        except TransientError as error:
+            log.warning("%s", error)
+            raise HTTPException(503, str(error) if is_operator else "ClickHouse is out of reach. Try again.") from None
+        except NotCoveredError as error:
+            raise HTTPException(403, str(error)) from None
+        except TrueupError as error:
+            said = str(error) if is_operator else _without_quotations(str(error))
+            raise HTTPException(400, said.encode(errors="backslashreplace").decode()) from None
+
+
+def _without_quotations(message: str) -> str:
+    """ClickHouse's own words may quote a column or a value that the token hides, so only their code is passed on."""
+    before, quoted, rest = message.partition(SAID)
+    codes = re.findall(r"\(([A-Z_]{5,})\)", rest)
+    return f"{before}ClickHouse refused it: {codes[-1] if codes else 'an error'}. Ask for less." if quoted else message
+
+
+async def _caller(
+    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+) -> Caller:
+    server: Server = request.app.state.server
+    try:
+        if not bearer:
+            raise TokenError("The token is missing. Send it as `Authorization: Bearer TOKEN`.")
+        return Caller(server, grant_in(bearer.credentials, server.secret))
+    except TokenError as error:
+        raise HTTPException(401, str(error), {"WWW-Authenticate": "Bearer"}) from None
+
+
+AnyCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def _operator(caller: AnyCaller) -> Caller:
+    if caller.grant.tenant is not None:
+        raise HTTPException(403, "This needs an operator's token.")
+    return caller
+
+
+Operator = Annotated[Caller, Depends(_operator)]

@@ -1,0 +1,45 @@
+"""The page's files. The chart library and Swagger UI come from the Python packages that ship them."""
+
+from importlib.metadata import distribution
+from pathlib import Path
+
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import FileResponse
+
+router = APIRouter(include_in_schema=False)
+_OWN = Path(__file__).with_name("static")
+_SHIPPED = {
+    "uplot.js": ("uplot-python", "uplot/static/uPlot.iife.js"),
+    "uplot.css": ("uplot-python", "uplot/static/uPlot.min.css"),
+    "swagger.js": ("fastapi-offline", "fastapi_offline/static/swagger-ui-bundle.js"),
+    "swagger.css": ("fastapi-offline", "fastapi_offline/static/swagger-ui.css"),
+}
+_FILES = {path.name: path for path in _OWN.iterdir()} | {
+    name: Path(str(distribution(package).locate_file(path))) for name, (package, path) in _SHIPPED.items()
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; style-src 'self'"
+)
+
+
+def _file(name: str, policy: str = f"{_POLICY}; require-trusted-types-for 'script'") -> FileResponse:
+    if name not in _FILES:
+        raise HTTPException(404)
+    headers = {"Content-Security-Policy": policy, "Referrer-Policy": "no-referrer", "Cache-Control": "no-cache"}
+    return FileResponse(_FILES[name], headers=headers | {"X-Content-Type-Options": "nosniff"})
+
+
+@router.get("/")
+def page() -> FileResponse:
+    return _file("index.html")
+
+
+@router.get("/docs")
+def docs() -> FileResponse:
+    return _file("docs.html", f"{_POLICY} 'unsafe-inline'")  # Swagger UI styles its elements itself
+
+
+@router.get("/static/{name}")
+def static(name: str) -> FileResponse:
+    return _file(name)

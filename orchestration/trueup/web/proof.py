@@ -1,0 +1,67 @@
+"""The routes that tell an operator whether the numbers can be trusted."""
+
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from trueup.admin.dbt_files import asset_path
+from trueup.admin.proof import DayProof, day_proofs
+from trueup.admin.status import Status, status
+from trueup.errors import TrueupError
+from trueup.local.processes import LOOPBACK, Service
+from trueup.query.requests import Document
+from trueup.schema.closes import closing_rollups
+from trueup.store.receipts import receipts
+from trueup.sync.connections import Connections
+from trueup.web.context import Operator, example
+from trueup.workspace.folder import Workspace
+
+router = APIRouter(tags=["Proof"])
+
+
+class ProofBody(Document):
+    model_config = example({"table": "TABLE"})
+    table: str = Field(description="As `/v1/status` names it. A table with several sources is TABLE/SOURCE.")
+
+
+class Proof(BaseModel):
+    status: Status
+    days: list[DayProof]
+    closes: dict[str, list[dict[str, Any]]] = Field(description="The receipts of each rollup that closes.")
+    dagster: str | None = Field(description="The table's partitions in Dagster, while `trueup up` runs it.")
+
+
+@router.get("/v1/status")
+async def get_status(caller: Operator, table: str | None = None) -> Status:
+    """What `trueup status --json` prints, for all tables or for one. It asks the sources."""
+
+    def work() -> Status:
+        with Connections(Workspace(caller.server.catalog.workspace.root)) as connections:
+            return status(connections, table)
+
+    return await caller.run(work, "status")
+
+
+@router.post("/v1/proof")
+async def proof(body: ProofBody, caller: Operator) -> Proof:
+    """A table's verdict for each day, and its closes. It reports the checks that have run, and runs none."""
+
+    def work() -> Proof:
+        with Connections(workspace := Workspace(caller.server.catalog.workspace.root)) as connections:
+            now, layout = status(connections, body.table), connections.ledger.shards().get(body.table)
+            if not layout or not now.tables:
+                raise TrueupError(f"No table {body.table!r} is in ClickHouse. `trueup sync` creates what is planned.")
+            names = [each.name for each in closing_rollups(layout.whole)]
+            dagster, asset = Service(workspace.state, "dagster"), "/".join(map(quote, asset_path(layout.table)))
+            return Proof(
+                status=now,
+                days=day_proofs(connections.table(layout), now.tables[0]),
+                closes={name: [each.as_json() for each in receipts(connections.ledger, name)] for name in names},
+                dagster=f"http://{LOOPBACK}:{dagster.port}/assets/{asset}?view=partitions"
+                if dagster.process()
+                else None,
+            )
+
+    return await caller.run(work, "status")

@@ -1,0 +1,131 @@
+"""The routes that read tables. The tenant comes from the token and from nowhere else."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from trueup.query.reader import Reader
+from trueup.query.requests import AdjustmentsRead, ClosedRead, FilteredRead, GetRead, QueryRead, RowsRead
+from trueup.query.result import Result
+from trueup.web.context import AnyCaller, Caller, example
+from trueup.web.tables import TableInfo, described_tables, suggested
+
+router = APIRouter(tags=["Tables"])
+
+
+class Answer(BaseModel):
+    rows: list[dict[str, Any]]
+    next: str | None = Field(description="Pass it as `after` to get the next page.")
+    warnings: list[str] = Field([], description="Only where the request may not say what was meant.")
+    route: str = Field("", description="With `explain`: where the answer came from.")
+    milliseconds: float = Field(0, description="With `explain`: how long it took.")
+
+
+class Shown(BaseModel):
+    wide_as_text: bool = Field(False, description="Gives 64-bit integers and decimals as strings, for JavaScript.")
+    explain: bool = Field(False, description="Adds `route` and `milliseconds`.")
+
+
+class QueryBody(QueryRead, Shown):
+    model_config = example({"table": "TABLE", "metrics": ["count"], "explain": True})
+
+
+class RowsBody(RowsRead, Shown):
+    model_config = example({"table": "TABLE", "limit": 5})
+
+
+class GetBody(GetRead, Shown):
+    model_config = example({"table": "TABLE", "values": {"KEY": "VALUE"}})
+
+
+class ClosedBody(ClosedRead, Shown):
+    model_config = example({"rollup": "ROLLUP"})
+
+
+class AdjustmentsBody(AdjustmentsRead, Shown):
+    model_config = example({"rollup": "ROLLUP"})
+
+
+class ValuesBody(FilteredRead, Shown):
+    model_config = example({"table": "TABLE", "column": "KEY"})
+    column: str = Field(description="A column, or LINK.COLUMN.")
+    text: str = Field("", description="What has been typed.")
+
+
+class TablesCatalog(BaseModel):
+    tenant: str | None = Field(description="Null for an operator.")
+    tables: list[TableInfo]
+    logs: list[dict[str, str]] = Field(description="Each stream's `name`, and its `time` and `message` fields.")
+
+
+async def _respond(caller: Caller, shown: Shown, read: Callable[[Reader], Result]) -> Response:
+    def work() -> str:
+        began = time.perf_counter()
+        result = read(caller.reader)
+        more: dict[str, Any] = {"next": result.next} | ({"warnings": result.warnings} if result.warnings else {})
+        if shown.explain:
+            more |= {"route": result.route, "milliseconds": round(1000 * (time.perf_counter() - began), 1)}
+        return f'{{"rows":{result.to_json(wide_as_text=shown.wide_as_text)},{json.dumps(more)[1:]}'
+
+    return Response(await caller.run(work), media_type="application/json")
+
+
+def _options(body: BaseModel) -> dict[str, Any]:
+    return body.model_dump(exclude={"where", *Shown.model_fields})
+
+
+@router.get("/v1/catalog")
+async def catalog(caller: AnyCaller) -> TablesCatalog:
+    """The tables, columns and metrics that the token can read."""
+    declared = caller.server.catalog.workspace.declaration.logs if caller.grant.tenant is None else {}
+    streams = [{"name": name, "time": each.time, "message": each.message} for name, each in declared.items()]
+    tables = await caller.run(lambda: described_tables(caller.server.catalog, caller.grant))
+    return TablesCatalog(tenant=caller.grant.tenant, tables=tables, logs=streams)
+
+
+@router.post("/v1/query", response_model=Answer)
+async def query(body: QueryBody, caller: AnyCaller) -> Response:
+    """Metrics, by time bucket and breakdown."""
+    return await _respond(caller, body, lambda own: own.query(where=body.filters, **_options(body)))
+
+
+@router.post("/v1/rows", response_model=Answer)
+async def rows(body: RowsBody, caller: AnyCaller) -> Response:
+    """A page of the current rows, newest first."""
+    return await _respond(caller, body, lambda own: own.rows(where=body.filters, **_options(body)))
+
+
+@router.post("/v1/get", response_model=Answer)
+async def get(body: GetBody, caller: AnyCaller) -> Response:
+    """The rows with a key, or with a value in a `lookups` column."""
+    return await _respond(caller, body, lambda own: own.get(**_options(body)))
+
+
+@router.post("/v1/history", response_model=Answer)
+async def history(body: GetBody, caller: AnyCaller) -> Response:
+    """The versions of the row with a key, newest first."""
+    return await _respond(caller, body, lambda own: own.history(**_options(body)))
+
+
+@router.post("/v1/values", response_model=Answer)
+async def values(body: ValuesBody, caller: AnyCaller) -> Response:
+    """A column's most frequent values that contain a text, as rows of `value` and `count`."""
+    return await _respond(
+        caller, body, lambda _: suggested(caller.server.catalog, caller.grant, body, body.column, body.text)
+    )
+
+
+@router.post("/v1/closed", response_model=Answer)
+async def closed(body: ClosedBody, caller: AnyCaller) -> Response:
+    """The lines of a rollup's closes, which never change."""
+    return await _respond(caller, body, lambda own: own.closed(body.rollup, body.close))
+
+
+@router.post("/v1/adjustments", response_model=Answer)
+async def adjustments(body: AdjustmentsBody, caller: AnyCaller) -> Response:
+    """The changes to closed buckets that the next close will book."""
+    return await _respond(caller, body, lambda own: own.adjustments(body.rollup))

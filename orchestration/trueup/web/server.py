@@ -1,0 +1,64 @@
+"""The application: its routes, its limits, and the origins that may call it."""
+
+import re
+from collections.abc import Sequence
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import request_validation_exception_handler
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from trueup.errors import TrueupError
+from trueup.query.catalog import Catalog
+from trueup.query.tokens import token_secret
+from trueup.web import logs, pages, proof, reads
+from trueup.web.context import FAILURES, Server
+from trueup.workspace.folder import Workspace
+
+LARGEST_BODY = 1 << 20
+_ABOUT = (
+    "Press Authorize, and paste a token from `trueup token --operator`. The examples then name one of your tables. "
+    "A tenant's token can use the routes under Tables, and gets only that tenant's rows."
+)
+
+
+class _Bounded:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, app = Headers(raw=scope.get("headers", [])), self._app
+        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > LARGEST_BODY:
+            app = JSONResponse({"detail": f"Send a Content-Length of at most {LARGEST_BODY:,} bytes."}, 413)
+        await app(scope, receive, send)
+
+
+def application(workspace: Workspace, origins: Sequence[str] = ()) -> FastAPI:
+    app = FastAPI(title="Trueup", version="1", docs_url=None, redoc_url=None, description=_ABOUT)
+    app.state.server = Server(Catalog(workspace), token_secret(workspace))
+    for routes in (reads, proof, logs):
+        app.include_router(routes.router, responses=FAILURES)
+    app.include_router(pages.router)
+    app.add_middleware(_Bounded)
+    if origins:
+        allowed = list(map(_origin, origins))
+        app.add_middleware(CORSMiddleware, allowed, allow_methods=["GET", "POST"], allow_headers=["Authorization"])
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        try:
+            return await request_validation_exception_handler(request, error)
+        except ValueError:  # the answer quotes the input
+            return JSONResponse({"detail": "The body is not JSON: it holds NaN, an infinity or broken text."}, 400)
+
+    return app
+
+
+def _origin(given: str) -> str:
+    """As a browser sends it."""
+    if not re.fullmatch(r"\*|https?://[^/\s*]+", origin := given.lower().rstrip("/")):
+        raise TrueupError(f"--allow-origin: {given!r} is not an origin. Write one like https://app.example.com")
+    return origin

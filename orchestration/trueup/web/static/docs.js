@@ -1,0 +1,38 @@
+/** Swagger UI. Once there is a token, the examples name things that it can read. */
+
+import { call, keepToken, read, token } from "./api.js";
+import { text } from "./format.js";
+
+async function names() {
+  /** @type {Catalog} */
+  const { tables, logs } = await call("catalog");
+  const table =
+    tables.find((each) => each.key.length === 1 && each.has_history) ?? tables.find((each) => each.key.length === 1);
+  if (!table) return { STREAM: logs[0]?.name };
+  const { rows } = await read("rows", { table: table.name, limit: 1 });
+  return { STREAM: logs[0]?.name, TABLE: table.name, KEY: table.key[0], VALUE: text(rows[0]?.[table.key[0]] ?? 1) };
+}
+
+/** @type {Record<string, string | undefined>} */
+const known = token() ? await names().catch(() => ({})) : {};
+const described = await (await fetch("openapi.json")).text();
+const spec = JSON.parse(
+  described.replace(/"(TABLE|KEY|VALUE|STREAM)"/g, (_, name) => JSON.stringify(known[name] ?? name)),
+);
+
+/** @type {(authorize: Loose) => (given: Loose) => Loose} */
+const reloading = (authorize) => (given) => {
+  if (given.HTTPBearer.value !== token()) {
+    keepToken(given.HTTPBearer.value);
+    location.reload();
+  }
+  return authorize(given);
+};
+const swagger = SwaggerUIBundle({
+  spec,
+  dom_id: "#swagger",
+  validatorUrl: null,
+  tryItOutEnabled: true,
+  plugins: [() => ({ statePlugins: { auth: { wrapActions: { authorize: reloading } } } })],
+  onComplete: () => token() && swagger.preauthorizeApiKey("HTTPBearer", token()),
+});

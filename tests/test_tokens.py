@@ -1,0 +1,209 @@
+"""What a token may not see has no bearing on any answer to it, and no request gets a 500."""
+
+import json
+import random
+
+import pytest
+import schemathesis
+import yaml
+from fastapi.testclient import TestClient
+from hypothesis import HealthCheck, Phase, given, seed, settings
+
+from trueup.web.server import application
+from trueup.workspace.folder import Workspace
+
+pytestmark = pytest.mark.xdist_group("tokens")
+TABLES = """
+calls:
+  time: at
+  tenant: team
+  lookups: [owner, secret_note]
+  history: [status, secret_cost]
+  links: {account: {table: accounts, by: owner}, payer: {table: accounts, by: secret_payer}}
+  metrics: {spend: sum(secret_cost), failures: count(where status=failed)}
+  rollups:
+    daily: {grain: day, by: [status, region, secret_note], metrics: {n: count, money: sum(secret_cost)}}
+    dear: {grain: day, where: secret_cost > 5, metrics: {dear_calls: count}}
+    tagged: {grain: day, by: [each(secret_tags)], metrics: {tagged_calls: count}}
+    bill: {grain: day, closes: true, metrics: {billed: sum(secret_cost)}}
+accounts: {tenant: team}
+"""
+MART = {"models": [{"name": "mart_calls", "config": {"meta": {"trueup": {"tenant": "team", "time": "day"}}}}]}
+# The token's own rows are those of team 1 in the region eu. Everything else has SECRET or 777 in it.
+SCHEMA = """
+CREATE TABLE accounts (id int PRIMARY KEY, team int NOT NULL, plan text, secret_rate int);
+INSERT INTO accounts VALUES (1, 1, 'free', 777), (2, 1, 'SECRET plan', 777), (3, 2, 'SECRET', 777);
+CREATE TABLE calls (
+    id int PRIMARY KEY, team int NOT NULL, region text NOT NULL, at timestamptz NOT NULL, status text, owner int,
+    secret_payer int, secret_cost int, secret_note text, secret_tags text[]
+);
+INSERT INTO calls SELECT n, team, region, current_date - n % 4 + interval '1 hour',
+    CASE WHEN team = 1 AND region = 'eu' THEN (ARRAY['ok', 'failed'])[1 + n % 5 % 2] ELSE 'SECRET' END,
+    1 + n % 7 % 3, 1, n % 10, 'SECRET', '{SECRET}'
+FROM generate_series(1, 60) n,
+    LATERAL (SELECT 1 + n % 2 AS team, CASE WHEN n % 3 = 0 THEN 'SECRET' ELSE 'eu' END AS region) own
+"""
+UNSEEN_CHANGES = """
+UPDATE calls SET secret_cost = 777, secret_note = 'SECRET' || id, secret_tags = '{SECRET,SECRET2}', secret_payer = 3;
+UPDATE calls SET status = 'ok', owner = 1, at = at - interval '9 days' WHERE team = 2 OR region <> 'eu';
+DELETE FROM calls WHERE (team = 2 OR region <> 'eu') AND id < 20;
+INSERT INTO calls SELECT 100 + id, 2, 'eu', at, status, owner FROM calls;
+UPDATE accounts SET secret_rate = 778; UPDATE accounts SET plan = 'SECRET other' WHERE id > 1
+"""
+COLUMNS = ["id", "team", "status", "owner", "at", "account.plan", "account.id"]
+UNSEEN = [
+    "region",
+    "secret_cost",
+    "secret_note",
+    "each(secret_tags)",
+    "account.secret_rate",
+    "payer.plan",
+    "cost",
+    "note",
+]
+VALUES = ["1", "2", "4", "6", "777", "ok", "SECRET", "eu", "free"]
+METRICS = ["count", "failures", "n", "max(id)", "count_distinct(status)"]
+UNSEEN_METRICS = ["spend", "money", "dear_calls", "tagged_calls", "sum(secret_cost)", "count(where secret_cost>5)"]
+
+
+@pytest.fixture(scope="module")
+def served(make_shared_project):
+    project = make_shared_project()
+    project.pg(SCHEMA)
+    project.start(TABLES, logs={"app": {}})
+    (project.root / "dbt_project/models").mkdir(parents=True)
+    (project.root / "dbt_project/models/marts.yml").write_text(yaml.safe_dump(MART))
+    project.ch(
+        "CREATE VIEW mart_calls AS SELECT toDate(at) AS day, toUInt8(team) AS team, "
+        "toLowCardinality(region) AS region, "
+        "count() AS calls, avg(owner) AS mean, [1] AS list, sum(secret_cost) AS secret_sum FROM calls GROUP BY 1, 2, 3"
+    )
+    with (project.root / ".env").open("a") as file:
+        file.write(f"TRUEUP_TOKEN_SECRET={'0123456789abcdef' * 3}\n")
+    with TestClient(application(Workspace(project.root))) as project.http:
+        yield project
+
+
+def caller(project, *options):
+    headers = {"Authorization": f"Bearer {project.run('token', *options).out.strip()}"}
+
+    def call(route, body=None):
+        response = project.http.request("POST" if body else "GET", f"/v1/{route}", json=body, headers=headers)
+        return response.status_code, response.json()
+
+    call.headers = headers
+    return call
+
+
+def drawn_request(rng):
+    def column():
+        return rng.choice(COLUMNS if rng.random() < 0.85 else UNSEEN)
+
+    def filters():
+        operators = ["=", "!=", ">", "contains"]
+        return [{"column": column(), "operator": rng.choice(operators), "value": rng.choice(VALUES)}] * rng.randrange(2)
+
+    table = {"table": rng.choice(["calls"] * 8 + ["accounts", "daily", "dear", "tagged", "mart_calls"])}
+    question = {
+        "metrics": [rng.choice(METRICS if rng.random() < 0.8 else UNSEEN_METRICS)],
+        "by": [column()] * rng.randrange(2),
+    }
+    question |= rng.choice(
+        [{}, {"every": "day"}, {"since": "2d", "compare": "previous"}, {"as_of": "end", "every": "day"}]
+    )
+    key = {"values": {rng.choice(["id", "id", "owner", "secret_note"]): rng.choice(VALUES)}}
+    return rng.choice([
+        *[("query", table | question | {"where": filters()})] * 4,
+        *[("rows", table | {"where": filters(), "limit": 7})] * 2,
+        *[("values", table | {"column": column(), "text": rng.choice(["", "S", "o"])})] * 2,
+        ("get", table | key),
+        ("history", table | key),
+    ])  # fmt: skip
+
+
+def test_no_answer_depends_on_another_tenant_a_hidden_column_or_a_filtered_row(served):
+    tables = ("--tenant", 1, "--table", "calls", "--table", "accounts", "--table", "mart_calls")
+    columns = ["calls.status", "calls.owner", "accounts.plan", "mart_calls.calls"]
+    filters = ["calls.region=eu", "accounts.id=1", "mart_calls.region=eu"]
+    narrow = caller(
+        served, *tables, *(f"--column={each}" for each in columns), *(f"--where={each}" for each in filters)
+    )
+    rng = random.Random(1)
+    requests = [drawn_request(rng) for _ in range(120)] + [
+        (route, {"rollup": "bill"}) for route in ("closed", "adjustments")
+    ]
+    requests += [("catalog", None), ("rows", {"table": "mart_calls"})]
+    requests += [
+        ("query", {"table": name, "metrics": [metric]}) for name in ("calls", "dear") for metric in UNSEEN_METRICS
+    ]
+    before = [narrow(*request) for request in requests]
+    for request, (status, answer) in zip(requests, before, strict=True):
+        said = str(answer)
+        for name in (name for name in [*UNSEEN, "secret_tags", "secret_rate", "SECRET", "777"] if name in str(request)):
+            said = said.replace(name, "") if status != 200 else said  # an error may quote what was asked
+        assert status < 500 and "secret" not in said.lower(), (request, answer)
+    assert sum(status == 200 and bool(answer.get("rows")) for status, answer in before) > 20
+    own = "FROM calls WHERE team = 1 AND region = 'eu'"
+    counted = narrow("query", {"table": "calls", "metrics": ["count"], "by": ["status"], "explain": True})[1]
+    assert sorted(tuple(row.values()) for row in counted["rows"]) == served.pg(
+        f"SELECT status, count(*) {own} GROUP BY 1 ORDER BY 1"
+    )
+    assert counted["route"] == "rollup daily"
+    from_mart = narrow("query", {"table": "mart_calls", "metrics": ["sum(calls)"]})[1]["rows"]
+    assert [tuple(row.values()) for row in from_mart] == served.pg(f"SELECT count(*) {own}")
+
+    served.pg(UNSEEN_CHANGES)
+    served.sync()
+    for request, answer in zip(requests, before, strict=True):
+        assert narrow(*request) == answer, request
+    for route, body in [
+        ("status", None),
+        ("proof", {"table": "calls"}),
+        ("logs/search", {"stream": "app"}),
+        ("logs/count", {"stream": "app"}),
+    ]:
+        assert narrow(route, body)[0] == 403
+
+    versions = caller(served, "--tenant", 1, "--table", "calls", "--column", "status")
+    assert [set(row) for row in versions("history", {"table": "calls", "values": {"id": 2}})[1]["rows"]] == [
+        {"id", "team", "status", "valid_from", "valid_to", "exact"}
+    ]
+    assert versions("history", {"table": "calls", "values": {"id": 21}})[1]["rows"] == []
+
+
+@pytest.mark.parametrize("examples", [8, pytest.param(150, marks=pytest.mark.extended)])
+def test_schemathesis_finds_no_500(served, examples):
+    """Names are swapped for real ones, or else no request would get past them."""
+    operator, rng = caller(served, "--operator"), random.Random(2)
+    real = {
+        "table": ["calls", "mart_calls"],
+        "rollup": ["bill"],
+        "stream": ["app"],
+        "column": ["status"],
+        "metrics": [["count"]],
+    }
+    for found in schemathesis.openapi.from_dict(served.http.get("/openapi.json").json()).get_all_operations():
+        operation = found.ok()
+        modes = [operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]
+
+        @seed(1)
+        @settings(
+            max_examples=examples,
+            deadline=None,
+            database=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(modes[0] | modes[1])
+        def answers(case):
+            body = case.body if isinstance(case.body, dict | list | str | int | float) else None
+            if isinstance(body, dict):
+                body = body | {name: rng.choice(real[name]) for name in real if name in body and rng.random() < 0.8}
+            headers = operator.headers | {"Content-Type": "application/json"}
+            query = case.query if isinstance(case.query, dict) else None
+            response = served.http.request(
+                case.method, case.path, params=query, content=json.dumps(body), headers=headers
+            )
+            assert response.status_code < 500, (case.path, body)
+
+        answers()
