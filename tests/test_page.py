@@ -124,7 +124,7 @@ def picture(page, name):
         return
     for scheme, width in (("light", 1280), ("dark", 1280), ("dark", 390)):
         page.emulate_media(color_scheme=scheme)
-        page.set_viewport_size({"width": width, "height": 900})
+        page.set_viewport_size({"width": width, "height": 1080})
         page.wait_for_timeout(1200)
         page.screenshot(path=Path(folder) / f"{name}-{scheme}-{width}.png")
     page.emulate_media(color_scheme="light")
@@ -175,7 +175,7 @@ def test_explore_zooms_filters_and_opens_a_row(served, page):
     """
     shows(page, "Totals", [["NULL" if value is None else value for value in row] for row in served.pg(compared)])
     picture(page, "compare")
-    page.visit(since="7d", by="status", every="day")
+    page.visit(since=day(11), until=day(0), by="status", every="day")
     picture(page, "explore")
 
 

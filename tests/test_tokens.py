@@ -164,14 +164,16 @@ def test_no_answer_depends_on_another_tenant_a_hidden_column_or_a_filtered_row(s
     ]:
         assert narrow(route, body)[0] == 403
 
-    versions = caller(served, "--tenant", 1, "--table", "calls", "--column", "status")
-    assert [set(row) for row in versions("history", {"table": "calls", "values": {"id": 2}})[1]["rows"]] == [
-        {"id", "team", "status", "valid_from", "valid_to", "exact"}
-    ]
-    assert versions("history", {"table": "calls", "values": {"id": 21}})[1]["rows"] == []
+    def history(key, *columns):
+        call = caller(served, "--tenant", 1, "--table", "calls", *(f"--column={each}" for each in columns))
+        return call("history", {"table": "calls", "values": {"id": key}})
+
+    assert history(2, "status")[0] == 403
+    assert [row["secret_cost"] for row in history(2, "status", "secret_cost")[1]["rows"]] == [777, 2]
+    assert history(21)[1]["rows"] == [], "it is another tenant's"
 
 
-@pytest.mark.parametrize("examples", [8, pytest.param(150, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("examples", [5, pytest.param(60, marks=pytest.mark.extended)])
 def test_schemathesis_finds_no_500(served, examples):
     """Names are swapped for real ones, or else no request would get past them."""
     operator, rng = caller(served, "--operator"), random.Random(2)

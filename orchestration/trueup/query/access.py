@@ -71,6 +71,11 @@ def fixed_filters(layout: Layout) -> tuple[Filter, ...]:
     return layout.fixed if isinstance(layout, Restricted) else ()
 
 
+def shows_versions(layout: Layout) -> bool:
+    """A version's time would tell when a hidden column changed."""
+    return bool(layout.history) and not fixed_filters(layout) and set(layout.history) <= set(visible_names(layout))
+
+
 def require_every_row(layout: Layout, what: str) -> None:
     """A fixed filter is about a row as it is now, so it cannot be applied to the past."""
     if fixed_filters(layout):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from trueup.errors import TrueupError
-from trueup.query.access import require_every_row, visible_names
+from trueup.query.access import NotCoveredError, require_every_row, shows_versions
 from trueup.query.aggregate import aggregate
 from trueup.query.buckets import filled, starts
 from trueup.query.question import Question
@@ -70,8 +70,9 @@ def versions_of(statement: Statement, layout: Layout, past: Scope, limit: int) -
     """Those of one key, newest first."""
     if not {each.column.name for each in past.filters} >= set(layout.key):
         raise TrueupError(f"A row's history is found by its key: {', '.join(layout.key)}.")
-    hidden = set(layout.names) - set(visible_names(layout))
-    columns, view = [each for each in history_columns(layout) if each.name not in hidden], past.layout.name
+    if not shows_versions(layout):
+        raise NotCoveredError("The token hides a column that this table's history keeps.")
+    columns, view = history_columns(layout), past.layout.name
     rows = f"(SELECT * FROM {statement.clickhouse.table(view)} WHERE {statement.where(past.filters)})"
     found = statement.run(f"SELECT {selected(columns)} FROM {rows} ORDER BY valid_from DESC LIMIT {limit}", columns)
     return Result(found, f"history {view}", statement.sql, None, statement.cost)

@@ -1,5 +1,6 @@
 """What the ledger and the dbt project say can be read."""
 
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -38,8 +39,13 @@ class Catalog:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._known: Known | None = None
+        self._refreshing = threading.Lock()
 
     def current(self) -> Known:
+        with self._refreshing:  # or else each thread that came meanwhile would connect and read it all again
+            return self._current()
+
+    def _current(self) -> Known:
         known = self._known
         if not known or time.monotonic() - known.at > _REFRESH_SECONDS:
             self._known = None  # so that after an outage the next read connects afresh

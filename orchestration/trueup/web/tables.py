@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from trueup.errors import TransientError, TrueupError
 from trueup.query import marts
-from trueup.query.access import fixed_filters, visible_names
+from trueup.query.access import shows_versions, visible_names
 from trueup.query.catalog import Catalog
 from trueup.query.links import find_column
 from trueup.query.question import usable_metrics
@@ -76,7 +76,7 @@ def _described(scope: Scope) -> TableInfo:
         key=list(layout.key),
         time=layout.time,
         retention_days=layout.retention_days,
-        has_history=bool(layout.history) and not fixed_filters(layout),
+        has_history=shows_versions(layout),
         columns=[info(name, layout.column(name)) for name in visible_names(layout)],
         linked_columns=linked,
         metrics=usable_metrics(scope),

@@ -15,7 +15,7 @@ from trueup.logs.terms import tokens
 from trueup.logs.times import spelled
 
 _ISO_FORMATS = ("strict_date_optional_time_nanos", "strict_date_optional_time", "date_time", "strict_date_time")
-_LONGEST = 100_000
+_LONGEST = 10_000
 _TOKEN_EDGE = r"[A-Za-z0-9]"
 
 
