@@ -1,25 +1,34 @@
-"""The join's pairing on three stores, and its memory with many records waiting."""
+"""The join's pairing on three stores, its speed with one worker and with two, and its memory with many records waiting."""
 
 import asyncio
+import json
 import multiprocessing
 import selectors
 import shutil
 import statistics
+import threading
 import time
 import uuid
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from random import Random
 from urllib.parse import urlsplit
 
+import psutil
 import psycopg
 import rocksdict
+from confluent_kafka import Producer
 
 from rig import note, table
 from trueup.local.processes import free_port
 from trueup.schema.joins import InputPlan, JoinPlan
-from trueup.sources.join.inputs import BATCH_ROWS
+from trueup.sources.join.entries import ANY_PARTITION
 from trueup.sources.join.pairing import Arrivals, pair
 from trueup.sources.join.pending import PendingRecords
+from trueup.sources.join.prefetch import prefetched
+from trueup.sources.join.progress import LOWEST, Progress
+from trueup.sources.join.table_input import BATCH_ROWS
+from trueup.store.ledger import Ledger
 
 PLAN = JoinPlan(halves=(InputPlan(fields={}, time=""),) * 2, within=10**12, kept=(False, False))
 ONE_WAY_SECONDS = 0.001
@@ -36,6 +45,21 @@ sources:
 clickhouse: {database: bench}
 tables:
   deliveries: {source: pairs, time: sent_at}
+"""
+TOPICS = """
+version: 1
+sources:
+  pairs:
+    type: join
+    left: {{brokers: "{brokers}", topic: sent, time: sent_at, columns: [message_id, sent_at]}}
+    right: {{brokers: "{brokers}", topic: acks, time: acked_at, columns: [message_id, acked_at]}}
+    match: [message_id]
+    within: 1h
+    partitioned: true
+state: {{url: "{state}"}}
+clickhouse: {{database: bench}}
+tables:
+  deliveries: {{source: pairs, time: sent_at}}
 """
 
 
@@ -77,16 +101,23 @@ def batches(pairs, size):
 
     def records(side, start):
         chosen = keys[max(start, 0) : max(start + size, 0)]
-        return Arrivals(side, chosen, [(start, key[1:].decode(), "2026-03-01 00:00:00.123456+00") for key in chosen])
+        found = [(start, 0, key[1:].decode(), "2026-03-01 00:00:00.123456+00") for key in chosen]
+        return Arrivals(side, chosen, found, [ANY_PARTITION] * len(chosen))
 
     return [[records(0, start), records(1, start - lag)] for start in range(0, pairs + lag, size)]
 
 
 def rate(work, get_many, commit, finish=lambda: None):
-    began, paired = time.perf_counter(), 0
-    for number, batch in enumerate(work):
-        result = pair(PLAN, batch, get_many)
+    """The join's own loop, which looks up the next batch in a thread."""
+    began, paired, written = time.perf_counter(), 0, {}
+
+    def fetch(batch):
+        return get_many([key for each in batch for key in each.keys])
+
+    for number, (batch, stored) in enumerate(prefetched(work, fetch, written)):
+        result = pair(PLAN, batch, stored, LOWEST)
         commit(result.changes, number)
+        written.update(result.changes)
         paired += len(result.rows)
     finish()
     assert paired == sum(len(batch[0].keys) for batch in work)
@@ -94,9 +125,14 @@ def rate(work, get_many, commit, finish=lambda: None):
 
 
 def on_the_store(url, work):
-    with PendingRecords(url, "bench", "pairs") as store, store.turn():
-        store.start_again()
-        return rate(work, store.get_many, lambda changes, at: store.commit(changes, "", [{"rows": at}]), store.flush)
+    def commit(changes, at):
+        store.keep(changes)
+        store.advance(Progress([{"rows": at}, {}]))
+
+    with PendingRecords(url, "bench", "pairs", threading.Event()) as store:
+        store.start_again(str(uuid.uuid4()))
+        assert store.locks.take(None)
+        return rate(work, store.fetch, commit, store.flush)
 
 
 def on_rocksdb(folder, work):
@@ -106,7 +142,7 @@ def on_rocksdb(folder, work):
     def commit(changes, at):
         batch = rocksdict.WriteBatch(raw_mode=True)
         for key, value in (changes | {b"positions": b"%d" % at}).items():
-            batch.delete(key) if value is None else batch.put(key, value)
+            batch.put(key, value)
         store.write(batch, durably)
 
     found = rate(work, lambda keys: {k: v for k, v in zip(keys, store.get(keys), strict=True) if v is not None}, commit)
@@ -135,7 +171,83 @@ def one_statement_an_item(url, work):
         return len(items) / (time.perf_counter() - began)
 
 
+def filled_topics(pairs):
+    """On librdkafka's built-in cluster. The rights come in another order, so most pairs go through the store."""
+    producer, rng = Producer({"test.mock.num.brokers": 1, "log_level": 3, "compression.type": "zstd"}), Random(1)
+    keys, start = [str(uuid.UUID(int=rng.getrandbits(128))) for _ in range(pairs)], datetime.now(UTC) - timedelta(1)
+    orders = {("sent", "sent_at"): keys, ("acks", "acked_at"): keys[pairs // 2 :] + keys[: pairs // 2]}
+    for (topic, field), order in orders.items():
+        [broker] = producer.list_topics(topic, timeout=10).brokers.values()
+        for n, key in enumerate(order):
+            at = start + timedelta(seconds=600 * n / pairs)
+            producer.produce(topic, json.dumps({"message_id": key, field: at.isoformat()}), key[:8])
+            if n % 50_000 == 0:
+                producer.flush()
+        assert not producer.flush(60)
+    return producer, f"{broker.host}:{broker.port}"
+
+
+def with_workers(rig, url, count, pairs):
+    """Real followers, held back until all have started. Return the seconds, and the CPU seconds of each part."""
+
+    def cpu():
+        own = sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in followers)
+        bench = psutil.Process()
+        helpers = [bench, *(psutil.Process(each.pid) for each in multiprocessing.active_children())]
+        return [own, *rig.cpu(), sum(sum(each.cpu_times()[:2]) for each in helpers)]
+
+    def wait_until(is_done):
+        while not is_done():
+            assert all(each.poll() is None for each in followers), (rig.root / "output").read_text()
+            time.sleep(0.1)
+
+    followers = []
+    try:
+        with PendingRecords(url, Ledger(rig.clickhouse).id, "pairs", threading.Event()) as store:
+            with store.locks.alone():
+                followers += [rig.spawn("sync", "--follow") for _ in range(count)]
+                wait_until(lambda: store.locks.workers() == count)
+                before, began = cpu(), time.perf_counter()
+            wait_until(lambda: rig.clickhouse.value("SELECT count() FROM bench.deliveries_raw") >= pairs)
+        seconds, used = time.perf_counter() - began, [now - then for now, then in zip(cpu(), before, strict=True)]
+    finally:
+        for each in followers:
+            each.terminate()
+        for each in followers:
+            each.wait()
+    assert rig.clickhouse.rows("SELECT count(), count(acked_at - sent_at) FROM bench.deliveries") == [(pairs, pairs)]
+    note(f"  {count} workers: {seconds:.2f} s")
+    return [seconds, *used]
+
+
+def workers(rig, runs):
+    pairs, rounds = rig.rows // 40, {1: [], 2: []}
+    _cluster, brokers = filled_topics(pairs)
+    with far_away(rig.url) as url:
+        for _ in range(runs):
+            for count, timings in rounds.items():
+                rig.fresh(TOPICS.format(brokers=brokers, state=url))
+                timings.append(with_workers(rig, url, count, pairs))
+        (rig.root / "trueup.yaml").write_text(DECLARATION)  # the next section finds no proxy
+    medians = {count: list(map(statistics.median, zip(*each, strict=True))) for count, each in rounds.items()}
+    table(
+        ["Workers", "Records a second", "As fast as one", "CPU s: workers + Postgres + ClickHouse + Kafka and proxy", "Cores busy"],
+        [
+            [
+                str(count), f"{2 * pairs / seconds:,.0f}", f"{medians[1][0] / seconds:.2f}x",
+                " + ".join(f"{each:.1f}" for each in used), f"{sum(used) / seconds:.2f}",
+            ]
+            for count, (seconds, *used) in medians.items()
+        ],
+    )  # fmt: skip
+
+
 def measure(rig, runs):
+    workers(rig, runs)
+    stores(rig, runs)
+
+
+def stores(rig, runs):
     work, few = batches(rig.rows // 20, BATCH_ROWS), batches(500, 25)
     with far_away(rig.url) as url:
         with psycopg.connect(url, autocommit=True) as connection:
@@ -143,16 +255,24 @@ def measure(rig, runs):
             for _ in range(200):
                 connection.execute("SELECT")
             print(f"A round trip takes {(time.perf_counter() - began) * 5:.1f} ms\n")
-        stores = {
+        ways = {
             "`PostgresStore`": lambda: on_the_store(url, work),
             "One statement an item": lambda: one_statement_an_item(url, few),
             "Local RocksDB": lambda: on_rocksdb(rig.root / "rocksdb", work),
         }
-        rounds = [[run() for run in stores.values()] for _ in range(runs)]
-    rates = list(map(statistics.median, zip(*rounds, strict=True)))
+
+        def with_cpu(run):
+            before = time.process_time(), rig.cpu()[0]
+            return run(), time.process_time() - before[0], rig.cpu()[0] - before[1]
+
+        rounds = [[with_cpu(run) for run in ways.values()] for _ in range(runs)]
+    medians = [list(map(statistics.median, zip(*each, strict=True))) for each in zip(*rounds, strict=True)]
     table(
-        ["Store", "Records a second", "`PostgresStore` is as fast"],
-        [[name, f"{each:,.0f}", f"{rates[0] / each:,.2f}x"] for name, each in zip(stores, rates, strict=True)],
+        ["Store", "Records a second", "`PostgresStore` is as fast", "CPU s: Python + Postgres"],
+        [
+            [name, f"{each:,.0f}", f"{medians[0][0] / each:,.2f}x", f"{own:.1f} + {postgres:.1f}"]
+            for name, (each, own, postgres) in zip(ways, medians, strict=True)
+        ],
     )
 
 

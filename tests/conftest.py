@@ -9,7 +9,7 @@ from pathlib import Path
 import clickhouse_connect
 import pytest
 
-pytest.register_assert_rewrite("harness", "sample_events", "debezium", "logs")
+pytest.register_assert_rewrite("harness", "sample_events", "debezium", "logs", "joins")
 
 import managed
 from engines import use_engine

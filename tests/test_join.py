@@ -1,183 +1,235 @@
-"""A join's table has exactly the rows of the same join in SQL."""
-
-import json
-import random
+"""A join's table has exactly the rows of the same join in SQL, or it says why not."""
 
 import dagster as dg
 import pytest
 
 import trueup
-from debezium import Kafka
 from harness import connect, wait_for
-from trueup.defs.checks import health_of
-from trueup.sync.connections import Connections
-from trueup.workspace.folder import Workspace
+from joins import START, at, join  # noqa: F401
 
-TABLES = """
-CREATE TABLE sent (id serial PRIMARY KEY, message int, team int NOT NULL DEFAULT 1, at timestamptz NOT NULL);
-CREATE TABLE acks (id serial PRIMARY KEY, message bigint, device text, at timestamptz NOT NULL)
-"""
-FIRSTS = """
-WITH l AS (SELECT DISTINCT ON (message) * FROM sent WHERE message IS NOT NULL ORDER BY message, id),
-    r AS (SELECT DISTINCT ON (message) * FROM acks ORDER BY message, id),
-    pairs AS (
-        SELECT message, team, l.at AS sent_at, device, r.at, (extract(epoch FROM r.at - l.at) * 1000)::float8 AS ms
-        FROM l JOIN r USING (message) WHERE r.at BETWEEN l.at - interval '1 hour' AND l.at + interval '1 hour'
-    ),
-    lefts AS (
-        SELECT message, team, at, NULL, NULL::timestamptz, NULL::float8 FROM l
-        WHERE message NOT IN (SELECT message FROM pairs)
-    ),
-    rights AS (
-        SELECT message, NULL::int, NULL::timestamptz, device, at, NULL::float8 FROM r
-        WHERE message NOT IN (SELECT message FROM l)
-    )
-"""
-KEPT = {
-    "drop": "TABLE pairs",
-    "left": "TABLE pairs UNION ALL TABLE lefts",
-    "both": "TABLE pairs UNION ALL TABLE lefts UNION ALL TABLE rights",
-}
-ROLLUP = {"daily": {"grain": "day", "metrics": {"n": "count", "known": "count(latency_ms)"}}}
+# ruff: noqa: F811
+BOTH = ("sent", "acks")
 
 
-@pytest.fixture
-def joined(make_project):
-    project, state = make_project(), make_project()
-    project.pg(TABLES)
+@pytest.mark.parametrize("topics", [BOTH, pytest.param((), marks=pytest.mark.extended)])
+def test_every_record_that_could_pair_is_kept_whatever_the_clock_says(join, topics):
+    join.start(topics, grace="1m")
+    for name, message, seconds in (("sent", 1, 0), ("sent", 1, 60), ("sent", 2, 0), ("acks", 2, 50), ("sent", 3, 0)):
+        join.add(name, message, seconds)
+    join.add("sent", 4, 5), join.add("acks", 4, 9)
+    join.move_on(5000, ["sent"])  # the other producer is down
+    join.project.sync()
+    join.state.pg(f"UPDATE {join.store} SET written_at = now() - interval '1 year'")
+    join.project.sync()
+    assert "held back by" in (problem := join.failing()["waiting_halves"]) and "acks, the right input" in problem
 
-    def declare(unmatched="left", right=None, state_url=state.url, **more):
-        left = {
-            "source": "app",
-            "from": "sent",
-            "time": "sent_at",
-            "columns": {"message": "message", "team": "team", "sent_at": "at"},
-        }
-        columns = {"time": "acked_at", "columns": {"message": "message", "device": "device", "acked_at": "at"}}
-        join = {
-            "type": "join",
-            "left": left,
-            "right": (right or {"source": "app", "from": "acks"}) | columns,
-            "match": "message",
-        }
-        join |= {"within": "1h", "unmatched": unmatched, "derived": {"latency_ms": "acked_at - sent_at"}} | more
-        sources = {"app": {"type": "postgres", "url": "${TEST_POSTGRES}"}, "pairs": join}
-        table = {"source": "pairs", "from": None, "time": "sent_at", "rollups": ROLLUP}
-        project.declare({"deliveries": table}, sources=sources, state={"url": state_url})
-
-    project.join, project.state = declare, state
-    return project
+    for message, seconds in ((1, 61), (2, 1), (3, 1), (4, 6)):
+        join.add("acks", message, seconds)
+    join.move_on(5000, ["acks"], partitions=range(3) if topics else ())
+    join.project.sync()
+    assert {1, 2, 3, 4} <= join.kept()
+    assert ("partition 3 of acks" if topics else "public.acks") in join.failing()["waiting_halves"]
+    join.move_on(5000, ["acks"], partitions=[3])
+    join.project.sync()
+    assert not join.kept() & {1, 2, 3, 4} and not join.failing()
+    assert join.differences() == []
+    latencies = join.project.ch("SELECT latency_ms FROM deliveries WHERE message < 5 ORDER BY message")
+    assert latencies == [(1000,)] * 4
 
 
-def differences(project, unmatched):
-    wanted = f"{FIRSTS} {KEPT[unmatched]}"
-    daily = f"SELECT date_trunc('day', sent_at), count(*), count(ms) FROM ({wanted}) AS kept GROUP BY 1"
-    return project.differences(wanted, "SELECT * FROM deliveries") + project.differences(daily, "SELECT * FROM daily")
+def test_a_record_later_than_the_grace_is_reported_and_a_longer_grace_pairs_it(join):
+    project = join.project
+    join.start(BOTH, grace="1m")
+    join.add("sent", 1, 0), join.add("sent", 2, 0), join.add("acks", 2, 1)
+    join.move_on(500)
+    project.sync()
+    join.add("acks", 2, 1), join.add("acks", 2, 3)  # neither can change its key's pair
+    project.sync()
+    said = project.run("verify").out
+    assert "rollups were compared with its rows" in said and "read to their ends" in said and "cannot reach" not in said
+
+    join.add("acks", 1, 2)
+    assert "of acks, partition 1 is set aside: it came later than `grace`" in project.sync(expect=1).err
+    assert "DISAGREES" in (said := project.run("verify", expect=1).out) and "(columns" not in said
+    assert join.differences() and "rejected_rows" in join.failing()
+    join.declare(BOTH, grace="1h")
+    project.run("plan")
+    project.sync(expect=1)
+    project.run("verify", "--dismiss")
+    assert join.differences() == []
 
 
-def write_records(project, rng, count, kafka=None):
-    """In either order, some twice and unlike the first, and some too far apart."""
-    for _ in range(count):
-        key = rng.randrange(150)
-        at = f"2026-03-0{1 + key % 3}T{rng.choice([10, 10, 10, 13]):02}:{rng.randrange(60):02}:00.{key:06}Z"
-        if rng.random() < 0.5:
-            project.pg("INSERT INTO sent (message, team, at) VALUES (%s, %s, %s)", [key, rng.randrange(9), at])
-            continue
-        ack = {"message": key, "device": rng.choice(["phone", "it's\t", None]), "at": at}
-        project.pg("INSERT INTO acks (message, device, at) VALUES (%(message)s, %(device)s, %(at)s)", ack)
-        for _ in range(rng.choice([1, 1, 2]) if kafka else 0):
-            kafka.send_raw(None, json.dumps(ack), key % 4, "acks")
+def test_a_table_is_asked_for_the_match_of_a_late_record_if_that_is_cheap(join, monkeypatch):
+    project = join.project
+    join.start(grace="1m", output="pairs")
+    for message in (1, 2, 3):
+        join.add("sent", message, 0)
+    join.move_on(500)
+    project.sync()
+    assert not join.kept() & {1, 2, 3}
+    join.add("acks", 1, 2)
+    project.sync()
+    assert join.differences() == []
+
+    monkeypatch.setattr("trueup.postgres.database.SMALL_BYTES", 0)
+    join.add("acks", 2, 2)
+    assert "index the `match` columns" in project.sync(expect=1).err
+    assert "message=2" in project.run("verify", expect=1).out
+    project.run("verify", "--repair", "--dismiss")
+    project.pg("CREATE INDEX ON sent (message)")
+    join.add("acks", 3, 2)
+    project.sync()
+    assert join.differences() == [] and not join.unsent()
 
 
-@pytest.mark.parametrize(
-    ("unmatched", "from_kafka", "seed"),
-    [
-        ("both", False, 1),
-        ("drop", True, 2),
-        *(pytest.param("left", n % 2, n, marks=pytest.mark.soak) for n in range(3, 7)),
-    ],
-)
-def test_random_interleavings_with_duplicates_kills_and_two_workers(joined, unmatched, from_kafka, seed):
-    rng, kafka = random.Random(seed), Kafka() if from_kafka else None
-    joined.join(unmatched, kafka and {"brokers": kafka.source["brokers"], "topic": "acks"})
-    joined.run("plan")
-    for place in ("pairs_written", "after_insert"):
-        write_records(joined, rng, 60, kafka)
-        joined.shell("sync", expect=-9, TRUEUP_FAILPOINT=place)
-    workers = [
-        joined.spawn("sync", "--follow", TRUEUP_FAILPOINT=point) for point in ("pairs_written:3", "join_committed:5")
-    ]
-    wait_for(lambda: all("Following" in each.log.read_text() for each in workers), "both workers")
-    wait_for(lambda: write_records(joined, rng, 4, kafka) or all(each.poll() for each in workers), "both to be killed")
-    assert [each.returncode for each in workers] == [-9, -9]
-    write_records(joined, rng, 30, kafka)
-    assert ("in flight" in joined.run("verify").out) != bool(kafka)
-    joined.sync()
-    assert differences(joined, unmatched) == []
-    joined.run("verify")
+def test_a_wrong_clock_does_not_move_the_watermark(join):
+    join.start(grace="1m")
+    join.add("sent", 1, 0)
+    for name in BOTH:
+        join.add(name, 2, 100 * 365 * 86400)
+    join.project.sync()
+    assert join.kept() == {1, 2}
 
 
-def test_late_commits_time_outs_bad_records_and_the_checks(joined):
-    joined.join(state_url=joined.url)
-    joined.run("plan")
-    assert "Give the state its own" in joined.sync(expect=2).err
-    joined.join(max_waiting=1)
-    with connect(joined.url) as slow, slow.transaction():
-        slow.execute("INSERT INTO sent (message, at) VALUES (1, now())")
-        joined.pg("INSERT INTO sent (message, at) VALUES (2, now()), (3, now())")
-        follower = joined.spawn("sync", "--follow")
+def test_late_commits_bad_records_and_the_checks(join):
+    project = join.project
+    join.declare(state_url=project.url, unmatched="left")
+    project.run("plan")
+    assert "Give the state its own" in project.sync(expect=2).err
+    join.declare(unmatched="left", max_waiting=1)
+    with connect(project.url) as slow, slow.transaction():
+        slow.execute("INSERT INTO sent (message, at) VALUES (1, %s)", [START])
+        join.add("sent", 2, 0), join.add("sent", 3, 0)
+        follower = project.spawn("sync", "--follow")
         wait_for(lambda: "Following" in follower.log.read_text(), "the follower")
-        joined.pg("INSERT INTO acks (message, at) VALUES (2, now())")
-        wait_for(lambda: waiting(joined) == 1, "the receipt to wait")
-    joined.sync()
+        join.add("acks", 2, 0)
+        wait_for(lambda: join.kept() == {2}, "the receipt to wait")
+    project.sync()
     follower.terminate()
     follower.wait()
-    assert differences(joined, "left") == [] and waiting(joined) == 2
+    assert join.differences() == []
+    assert "2 records are pending" in join.failing()["waiting_halves"]
+    join.declare(unmatched="left", max_waiting=2)
+    assert not join.failing()
+    join.add("sent", None, 0)
+    assert "public.sent, id 4 is set aside: its 'message' is missing" in project.sync(expect=1).err
+    project.run("verify", "--dismiss", "--strict")
 
-    def failing():
-        with Connections(Workspace(joined.root)) as connections:
-            return {each.check for each in health_of(connections, "pairs", connections.layouts()) if each.problems}
-
-    assert failing() == {"waiting_halves"}
-    joined.state.pg(f"UPDATE {store_of(joined)} SET written_at = now() - interval '2 hours'")
-    joined.join()
-    assert failing() == {"waiting_halves"}
-    joined.sync()
-    assert not failing() and waiting(joined) == 0
-    # Its partner has timed out, so the stream cannot pair it. The check sees that, and a repair does.
-    joined.pg("INSERT INTO acks (message, at) VALUES (3, now()); INSERT INTO sent (message, at) VALUES (NULL, now())")
-    assert "public.sent, id 4 is set aside: its 'message' is missing" in joined.sync(expect=1).err
-    assert "message=3" in joined.run("verify", "--dismiss", expect=1).out
-    joined.run("verify", "--repair")
-    assert differences(joined, "left") == []
-
-    graph = trueup.definitions(joined.root).resolve_asset_graph()
-    assert graph.get(dg.AssetKey(["clickhouse", "deliveries"])).partitions_def.get_num_partitions() == 2
-    join = graph.get(dg.AssetKey(["join", "pairs"]))
-    assert {key.to_user_string() for key in join.parent_keys} == {"app/sent", "app/acks", "trueup/migrations"}
-    assert join.child_keys == {dg.AssetKey(["clickhouse", "deliveries"])}
+    graph = trueup.definitions(project.root).resolve_asset_graph()
+    node = graph.get(dg.AssetKey(["join", "pairs"]))
+    assert {key.to_user_string() for key in node.parent_keys} == {"app/sent", "app/acks", "trueup/migrations"}
+    assert node.child_keys == {dg.AssetKey(["clickhouse", "deliveries"])}
 
 
-def store_of(project):
-    found = project.state.pg("SELECT 'trueup_state.' || tablename FROM pg_tables WHERE schemaname = 'trueup_state'")
-    return found and found[0][0]
+def test_all_pairs_are_verified_repaired_and_erased(join):
+    project = join.project
+    join.start(pairs="all", unmatched="both")
+    join.add("sent", 1, 0), join.add("acks", 2, 0, "delivered"), join.add("acks", 3, 0, "secret")
+    project.sync()
+    join.add("acks", 1, 1, "delivered"), join.add("acks", 1, 1, "read"), join.add("acks", 1, 1, "read")
+    assert "in flight" in project.run("verify").out
+    project.sync()
+    assert project.ch("SELECT device FROM deliveries WHERE message = 1 ORDER BY 1") == [(b"delivered",), (b"read",)]
+    project.run("verify", "--strict")
+    project.ch("ALTER TABLE deliveries_raw DELETE WHERE device = 'read'")
+    project.pg("DELETE FROM acks WHERE device = 'secret'")
+    project.run("verify", expect=1)
+    project.run("verify", "--repair")
+    assert "pending records: 1 stored row" in project.run("erase", "deliveries", "device=secret").out
+    join.add("sent", 3, 0), join.add("sent", 2, 0)
+    project.sync()
+    assert join.differences() == []
 
 
-def waiting(project):
-    return (
-        store_of(project)
-        and project.state.pg(f"SELECT count(*) FROM {store_of(project)} WHERE key <> 'positions'")[0][0]
+def test_real_records(join):
+    """One topic is both inputs. The left's time is Kafka's own, and the right's is in the document."""
+    project, millis = join.project, int(START.timestamp()) * 1000
+    left = {"topic": "acks", "where": {"kind": "sent"}, "types": {"message": "bigint"}}
+    left["columns"] = {"message": "$key", "sent_at": "$timestamp", "seen_at": "seen"}
+    left["types"]["seen_at"] = "timestamptz"
+    right = {"where": {"kind": ["delivered", "read"], "app.live": True}, "time_unit": "ms"}
+    right["columns"] = {"message": "$key.id", "acked_at": "at", "device": "kind"}
+    join.start(BOTH, left, right, pairs="all")
+
+    def send(key, kind, live=True, **more):
+        join.cluster.send("acks", {"kind": kind, "app": {"live": live}} | more, key=key, timestamp=millis + 7)
+
+    send("1", "sent", seen="2026-03-01T10:00:00.1234567Z")
+    send("2", "sent", seen="2026-03-01T11:00:00.123456789+01:00")
+    send('{"id": 1}', "delivered", at=millis + 1007), send('{"id": 1}', "read", at=str(millis + 2007))
+    send('{"id": 2}', "read", at=millis + 7.5)
+    send('{"id": 2}', "bounced", at=millis), send('{"id": 2}', "delivered", live=False, at=millis)
+    project.sync()
+    project.assert_same(
+        "SELECT *, timestamptz '2026-03-01 10:00:00.123456Z', timestamptz '2026-03-01 23:55:00.007Z' "
+        "FROM (VALUES (1, 'delivered', 1000::float8), (1, 'read', 2000), (2, 'read', 0.5)) AS pairs",
+        "SELECT message, device, latency_ms, seen_at, sent_at FROM deliveries",
     )
+    send('{"id": 2}', "read", at=millis * 1000_000), send('{"id": 2}', "read", at=at(0)), send("{", "read", at=millis)
+    said = project.sync(expect=1).err + project.run("verify", expect=1).out
+    assert "Check the input's `time_unit`" in said and "its key is not JSON" in said
+    assert project.ch("SELECT count() FROM _tu_rejected FINAL WHERE active") == [(3,)]
+
+    right["columns"]["extra"] = "extra"
+    join.declare(BOTH, left, right, pairs="all")
+    assert "pairs would count twice" in project.run("plan", expect=2).err
 
 
-def test_a_declaration_that_cannot_work_is_refused_by_its_line(joined):
+def test_a_table_with_epoch_times_and_a_filter(join):
+    project, seconds = join.project, int(START.timestamp())
+    project.pg("CREATE TABLE raw (id serial PRIMARY KEY, message bigint, device text, at numeric, kind int)")
+    rows = [
+        (1, "it's", seconds + 1, 1),
+        (2, "it's", seconds, 2),
+        (2, "other", seconds, 1),
+        (3, "it's", seconds + 0.25, 3),
+    ]
+    for row in rows:
+        project.pg("INSERT INTO raw (message, device, at, kind) VALUES (%s, %s, %s, %s)", row)
+        join.topics = ()
+        join.add("sent", row[0], 0)
+    project.pg("INSERT INTO acks SELECT id, message, device, to_timestamp(at) FROM raw WHERE id IN (1, 4)")
+    join.start(right={"from": "raw", "time_unit": "s", "where": {"device": "it's", "kind": [1, 3]}})
+    assert join.differences() == [] and len(project.ch("SELECT 1 FROM deliveries")) == 2
+    project.run("verify", "--strict")
+    project.pg("INSERT INTO raw (message, device, at, kind) VALUES (2, 'it''s', 1e30, 1)")
+    assert "not a number of s since 1970" in project.sync(expect=1).err
+
+
+def test_a_topic_that_does_not_exist_is_an_error(join):
+    project = join.project
+    join.declare(BOTH, right={"topic": "akcs"})
+    project.run("plan")
+    assert "no topic 'akcs'" in project.sync(expect=2).err
+    assert "no topic 'akcs'" in project.run("verify", expect=2).err
+    assert "paused" in project.run("status", expect=None).out
+    assert "no topic 'akcs'" in project.run("doctor", expect=2).out
+    assert "no topic 'akcs'" in join.failing()["waiting_halves"]
+    join.declare(BOTH, output="piars")
+    project.run("plan")
+    assert "no topic 'piars'" in project.sync(expect=2).err
+
+    join.add("sent", 1, 0), join.add("acks", 1, 1)
+    join.start(BOTH)
+    join.start(BOTH, output="pairs")  # which gets the pairs that were made before it too
+    assert join.differences() == [] and not join.unsent()
+
+
+def test_a_declaration_that_cannot_work_is_refused_by_its_line(join):
+    topic = {"source": None, "from": None, "brokers": "127.0.0.1:1", "topic": "t"}
     for change, said in (
         ({"match": "team"}, "both inputs give the `match` columns"),
         ({"derived": {"x": "acked_at - team"}}, "only two timestamps"),
         ({"derived": {"x": "acked - sent_at"}}, "Did you mean 'acked_at'"),
-        ({"right": {"source": "app", "from": "acks", "cursor": "at"}}, "is not an integer"),
-        ({"right": {"brokers": "127.0.0.1:1", "topic": "t", "types": {"message": "uuid"}}}, "in one input and uuid"),
+        ({"right": {"cursor": "at"}}, "is not an integer"),
+        ({"right": topic | {"types": {"message": "uuid"}}}, "in one input and uuid"),
+        ({"right": {"time_unit": "ms"}}, "and not a number"),
+        ({"right": {"where": {"devise": "x"}}}, "Did you mean 'device'"),
+        ({"right": {"where": {"message": "x"}}}, "bigint"),
+        ({"partitioned": True}, "only two topics"),
+        ({"pairs": "all", "derived": {"pair_id": "acked_at - sent_at"}}, "adds the column 'pair_id'"),
+        ({"right": topic, "output": {"brokers": "127.0.0.1:1", "topic": "t"}}, "the join reads this topic"),
     ):
-        joined.join(**change)
-        error = joined.run("plan", expect=2).err
+        join.declare(**change)
+        error = join.project.run("plan", expect=2).err
         assert "trueup.yaml, line" in error and said in error

@@ -11,6 +11,7 @@ import pytest
 
 import sample_events as events
 from harness import REPOSITORY
+from joins import join  # noqa: F401
 from test_marts import FOLLOW_DAYS, dbt, unequal, write_marts
 from trueup.admin.dbt import MACROS
 
@@ -48,7 +49,7 @@ def declare(project, state):
     def join_input(table, time):
         return {"source": "app", "from": table, "time": time, "columns": {"message": "message", time: "at"}}
 
-    join = {
+    pairs = {
         "type": "join",
         "left": join_input("sent", "sent_at"),
         "right": join_input("acks", "acked_at"),
@@ -56,7 +57,7 @@ def declare(project, state):
     }
     project.declare(
         events.declaration(retention_days=6, archive=True) | {"deliveries": {"source": "pairs", "from": None}},
-        sources={"app": {"type": "postgres", "url": "${TEST_POSTGRES}"}, "pairs": join | {"within": "1h"}},
+        sources={"app": {"type": "postgres", "url": "${TEST_POSTGRES}"}, "pairs": pairs | {"within": "1h"}},
         state={"url": state.url},
         logs={"app": {"time": "timestamp", "message": "message"}},
     )
@@ -126,6 +127,26 @@ def test_a_released_workspace_backup_archive_and_join_go_on_and_a_released_progr
     project.run("restore", backup, "--replace")
     assert_equals_postgres(project)
     project.run("verify", "--strict")
+
+
+@pytest.mark.extended
+def test_a_released_join_of_topics_keeps_its_pending_records_and_its_offsets(join, released):  # noqa: F811
+    project = join.project
+    join.declare(("sent", "acks"), unmatched="left")
+    for name, message, seconds in (("sent", 1, 0), ("acks", 2, 0), ("sent", 3, 0), ("acks", 3, 50), ("sent", 4, 0)):
+        join.add(name, message, seconds)
+    join.add("acks", 4, 1)
+    run_released(project, released, "plan", "sync")
+    join.declare(("sent", "acks"), unmatched="left", partitioned=True)
+    assert "No changes" in project.run("plan", "--check").out
+    join.add("acks", 1, 1), join.add("sent", 2, 1), join.add("sent", 3, 51)
+    project.sync()
+    assert join.differences() == [] and project.ch("SELECT count(latency_ms) FROM deliveries") == [(4,)]
+    assert join.kept() == {1, 2, 3}, "the topics were read again"
+    path = f"{released}:{PROGRAM.parent}"
+    join.declare(("sent", "acks"), unmatched="left")
+    said = project.shell("-c", COMMANDS, released, "sync", program=sys.executable, PYTHONPATH=path, expect=None)
+    assert "was not made by this release" in said.out + said.err
 
 
 def test_sync_replaces_the_released_macros(project, released):

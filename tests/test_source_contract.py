@@ -11,7 +11,7 @@ import pytest
 import airbyte as stand_in
 import debezium
 import trueup
-from test_join import FIRSTS, joined  # noqa: F401
+from joins import join  # noqa: F401
 from trueup.days import EVERY_DAY
 from trueup.schema.values import convert, key_texts
 from trueup.sources.airbyte import jobs
@@ -72,18 +72,19 @@ def airbyte_case(request):
 
 
 def join_case(request):
-    project = request.getfixturevalue("joined")
+    declared = request.getfixturevalue("join")
+    project = declared.project
     pairs = "; ".join(
         f"INSERT INTO {side} (message, at) SELECT n, now() FROM generate_series({{0}}, {{1}}) n"
         for side in ("sent", "acks")
     )
     project.pg(pairs.format(1, 9))
-    project.join("drop")
+    declared.declare()
     return Case(
         project,
         "deliveries",
         "message",
-        f"{FIRSTS} SELECT message FROM pairs",
+        "SELECT message FROM sent JOIN acks USING (message)",
         lambda: project.pg(pairs.format(10, 12)),
     )
 

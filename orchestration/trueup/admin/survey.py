@@ -9,6 +9,7 @@ from trueup.admin.resolve import Resolver
 from trueup.admin.resolve_shards import resolved_shards
 from trueup.days import days_ago
 from trueup.errors import TransientError, TrueupError
+from trueup.progress import log
 from trueup.schema.changes import succeeding
 from trueup.schema.layout import Layout
 from trueup.schema.names import without_only
@@ -40,6 +41,8 @@ def resolved_tables(
                 raise TrueupError(
                     f"--rename: {name} has no column {min(unknown)!r}. {suggestion(min(unknown), layout.names)}"
                 )
+            if was:
+                _check_join(workspace, was, layout)
             new[name] = _following(was, layout) if was else layout
             if layout.time and (not was or was.time != layout.time or set(layout.sources) - set(was.sources)):
                 guess = days_ago(layout.retention_days or _UNKNOWN_HISTORY_DAYS)
@@ -59,9 +62,31 @@ def _check_sources(workspace: Workspace, name: str, was: Layout | None) -> None:
         )
 
 
+def _check_join(workspace: Workspace, was: Layout, layout: Layout) -> None:
+    """A topic may have dropped the records behind the stored rows, so those rows cannot be made again."""
+    if not (was.join and layout.join) or layout.is_query:
+        return
+
+    def records(each: Layout) -> dict[str, str]:
+        assert each.join
+        return {name: each.column(name).source_type for given in each.join.inputs for name in given.fields}
+
+    if was.join.all_pairs != layout.join.all_pairs or (layout.join.all_pairs and records(was) != records(layout)):
+        raise workspace.file.error(
+            ("sources", layout.source, "pairs"),
+            f"this changes the key of each row of {layout.name}, and its stored rows cannot be made again from the "
+            "inputs, so pairs would count twice. Give the table a new name",
+        )
+    narrowed = layout.join.within < was.join.within or layout.join.kept != was.join.kept
+    if narrowed or [each.where for each in was.join.inputs] != [each.where for each in layout.join.inputs]:
+        log.warning("%s: rows that the join would no longer make stay. To drop them, rename the table", layout.name)
+
+
 def _following(was: Layout, layout: Layout) -> Layout:
     """Column numbers differ between environments, so they alone are no change. Nor is a guard that `was` lacks."""
     layout = succeeding(was, layout)
+    if layout.join and layout.join == was.join and layout.is_query:  # nor is a new wording of a join's SQL
+        layout = layout.model_copy(update={"relation": was.relation})
     guards = [name for name in ("key_enforced", "childless") if getattr(layout, name)]
     ignored: dict[str, Any] = {name: {"__all__": {"number"}} for name in ("columns", "inputs")}
     ignored |= dict.fromkeys(guards, True)

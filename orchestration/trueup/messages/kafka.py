@@ -20,8 +20,8 @@ from trueup.workspace.sources import Debezium
 TIMEOUT_SECONDS = 10
 _METADATA_SECONDS = 1
 _PACE = 0.15
-_silent = logging.getLogger("trueup_librdkafka")  # what matters arrives through `error_cb` too
-_silent.disabled = True
+silent = logging.getLogger("trueup_librdkafka")  # what matters arrives through `error_cb` too
+silent.disabled = True
 
 
 def client_settings(workspace: Workspace, source: str, declared: Debezium) -> dict[str, Any]:
@@ -104,7 +104,7 @@ class KafkaLog(Log):
             "fetch.queue.backoff.ms": 20,
             "error_cb": self._complain,
             "on_commit": self._committed,
-            "logger": _silent,
+            "logger": silent,
         }
         try:
             self._consumer = Consumer(settings)

@@ -1,7 +1,7 @@
 """A log of messages in partitions, each with rising offsets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,3 +79,18 @@ class Log(ABC):
         while at:
             yield [each for each in self.read(at, 0.2) if each.offset >= starts[each.partition]]
             at = {name: self.offsets[name] for name in at if self.offsets[name] < ends[name]}
+
+
+class Sink(ABC):
+    """One topic, to write to."""
+
+    @abstractmethod
+    def require_topic(self) -> None:
+        """Raise unless it exists."""
+
+    @abstractmethod
+    def send(self, messages: Iterable[tuple[bytes, bytes]]) -> None:
+        """Each is a key and a value. It returns only once the log has acknowledged them all."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -3,6 +3,15 @@
 from pydantic import BaseModel, ConfigDict
 
 SIDES = ("left", "right")
+PAIR_ID = "pair_id"
+"""With `pairs: all`, the column that tells one key's rows apart."""
+KEY, TIMESTAMP = "$key", "$timestamp"
+"""The fields that stand for a Kafka record's own key and timestamp."""
+MICROSECONDS = {"s": "1000000", "ms": "1000", "us": "1", "ns": "0.001"}
+"""In each `time_unit`."""
+EPOCH_END = 2**53
+"""Epoch times end here, in the year 2255. A later one is most likely in another unit than the declared one."""
+DEFAULT_GRACE = 3600 * 10**6
 
 
 class InputPlan(BaseModel):
@@ -16,6 +25,9 @@ class InputPlan(BaseModel):
     """For a table, what follows FROM."""
     cursor: str = ""
     topic: str = ""
+    time_unit: str = ""
+    where: dict[str, tuple[str, ...]] = {}
+    """For each field, the values of which it must have one."""
 
 
 class JoinPlan(BaseModel):
@@ -28,6 +40,15 @@ class JoinPlan(BaseModel):
     kept: tuple[bool, bool]
     """Whether a record of each input makes a row by itself."""
     derived: dict[str, tuple[str, str]] = {}
+    grace: int = DEFAULT_GRACE
+    """In microseconds."""
+    all_pairs: bool = False
+    output: str = ""
+    """The topic that pairs are sent to."""
+
+    @property
+    def match(self) -> list[str]:
+        return [name for name in self.halves[0].fields if name in self.halves[1].fields]
 
     @property
     def inputs(self) -> tuple[InputPlan, InputPlan]:

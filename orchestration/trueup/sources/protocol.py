@@ -239,6 +239,10 @@ class Source(ABC):
         """Why `verify` cannot reach the rows that count, and what it compares instead."""
         return None
 
+    def unproved_note(self, layout: Layout) -> str | None:
+        """What `verify` says in place of a comparison that it cannot make. It follows the word "it"."""
+        return (why := self.why_unprovable) and f"cannot reach the source, {why}"
+
     def rows_left_out(self, layout: Layout) -> str | None:
         """Rows that users would expect in the table, and that `reader` does not give."""
         return None

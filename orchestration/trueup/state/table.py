@@ -1,7 +1,9 @@
 """One connection to a store's table. It opens when it is needed, and again after a failure."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+import struct
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
@@ -14,17 +16,26 @@ from trueup.quoting import pg_name
 
 FORMAT = "Trueup's state, format 1"
 _SETTINGS = "SET statement_timeout = 0; SET idle_session_timeout = 0; SET enable_seqscan = off; SET jit = off"
+# Half of each page is left free, so that a value can be replaced without a write to the index.
 _CREATE = """
 CREATE SCHEMA IF NOT EXISTS trueup_state;
-CREATE TABLE {table} (key bytea PRIMARY KEY, value bytea NOT NULL, written_at timestamptz NOT NULL DEFAULT now());
-CREATE INDEX ON {table} (written_at);
+CREATE TABLE {table} (key bytea PRIMARY KEY, value bytea NOT NULL, written_at timestamptz NOT NULL DEFAULT now())
+    WITH (fillfactor = 50);
 COMMENT ON TABLE {table} IS $${format}$$
 """
 _WRITE = """
 WITH deleted AS (DELETE FROM {table} WHERE key = ANY(%b))
-INSERT INTO {table} SELECT * FROM unnest(%b, %b)
-ON CONFLICT (key) DO UPDATE SET value = excluded.value, written_at = now()
+INSERT INTO {table} AS stored SELECT unnest(%b), unnest(%b)
+ON CONFLICT (key) DO UPDATE SET value = {value}, written_at = now()
 """
+_PAGE = """
+SELECT key, value FROM (
+    SELECT key, value, sum(octet_length(value)) OVER (ORDER BY key) - octet_length(value) AS before
+    FROM (SELECT key, value FROM {table} WHERE key >= %s AND key < %s ORDER BY key LIMIT 10000) AS page
+) AS sized WHERE before < 4194304 ORDER BY key
+"""
+_PAST_EVERY_KEY = b"\xff" * 2001
+_length = struct.Struct(">i").pack
 
 
 class _Array(list[bytes]):
@@ -38,14 +49,21 @@ class _ArrayDumper(Dumper):
 
     def dump(self, items: _Array) -> bytes:
         head = b"".join(each.to_bytes(4) for each in (1, 0, psycopg.postgres.types["bytea"].oid, len(items), 1))
-        return head + b"".join([len(item).to_bytes(4) + item for item in items])
+        parts = [head] * (2 * len(items) + 1)
+        parts[1::2], parts[2::2] = map(_length, map(len, items)), items
+        return b"".join(parts)
 
 
 class Table:
+    format = FORMAT
+    replacement = "excluded.value"
+    """The value of a key that is written again, as SQL on the rows `stored` and `excluded`."""
+
     def __init__(self, url: str, name: str) -> None:
         self._url, self.name = url, f"trueup_state.{pg_name(name)}"
         self._called = f"trueup state {secrets.token_hex(6)}"
         self._connection: psycopg.Connection[Any] | None = None
+        self._opening = threading.Lock()
         self.may_reconnect = True
 
     def close(self) -> None:
@@ -56,12 +74,17 @@ class Table:
         """`{table}` in the statement is the table."""
         try:
             statement = sql.replace("{table}", self.name.replace("%", "%%"))
-            cursor = self._open().execute(statement, parameters, binary=True, prepare=False)
+            with self._opening:
+                connection = self._open()
+            cursor = connection.execute(statement, parameters, binary=True, prepare=False)
             return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
-            said = error.diag.message_primary or str(error).strip().splitlines()[0]
-            kind = TransientError if isinstance(error, psycopg.OperationalError) else TrueupError
-            raise kind(f"The state database said: {said}.") from None
+            raise self._explained(error) from None
+
+    def _explained(self, error: psycopg.Error) -> TrueupError:
+        said = error.diag.message_primary or str(error).strip().splitlines()[0]
+        kind = TransientError if isinstance(error, psycopg.OperationalError) else TrueupError
+        return kind(f"The state database said: {said}.")
 
     def _open(self) -> psycopg.Connection[Any]:
         if self._connection and not (self._connection.closed and self.may_reconnect):
@@ -76,27 +99,41 @@ class Table:
         self._connection = connection
         return connection
 
+    def stored_format(self) -> str | None:
+        """None if there is no such table."""
+        found = self.rows(
+            "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)", [self.name]
+        )
+        return str(found[0][0]) if found else None
+
     def create(self) -> None:
-        described = "SELECT obj_description(oid, 'pg_class') FROM pg_class WHERE oid = to_regclass(%s)"
-        if not self.rows(described, [self.name]):
+        if not self.stored_format():
             self.rows("SELECT pg_advisory_lock(hashtext('trueup_state'))")
-            if not self.rows(described, [self.name]):
+            if not self.stored_format():
                 self.rows("BEGIN")
-                for statement in _CREATE.replace("{format}", FORMAT).split(";"):
+                for statement in _CREATE.replace("{format}", self.format).split(";"):
                     self.rows(statement)
                 self.rows("COMMIT")
             self.rows("SELECT pg_advisory_unlock(hashtext('trueup_state'))")
-        if self.rows(described, [self.name]) != [(FORMAT,)]:
+        if self.stored_format() != self.format:
             raise TrueupError(f"{self.name} was not made by this release of Trueup. Upgrade, or use another name.")
 
-    def read(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
-        return dict(self.rows("SELECT key, value FROM {table} WHERE key = ANY(%b)", [_Array(keys)]))
+    def read(self, keys: Iterable[bytes]) -> list[tuple[Any, ...]]:
+        """Each of these keys that is present, with its value."""
+        return self.rows("SELECT key, value FROM {table} WHERE key = ANY(%b)", [_Array(keys)])
+
+    def pages(self, prefix: bytes) -> Iterator[list[tuple[Any, ...]]]:
+        """The keys with this prefix and their values, in order. No transaction stays open between two pages."""
+        start = prefix
+        while page := self.rows(_PAGE, [start, prefix + _PAST_EVERY_KEY]):
+            yield page
+            start = page[-1][0] + b"\0"
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         """One statement, so all or none. Keys go in order, which suits the index and keeps writers from deadlock."""
-        keys = sorted(changes)
-        kept = _Array(key for key in keys if changes[key] is not None)
-        self.rows(
-            _WRITE,
-            [_Array(key for key in keys if changes[key] is None), kept, _Array(changes[key] or b"" for key in kept)],
-        )
+        keys, deleted = sorted(changes), []
+        if None in changes.values():
+            deleted = [key for key in keys if changes[key] is None]
+            keys = [key for key in keys if changes[key] is not None]
+        values = _Array([changes[key] or b"" for key in keys])
+        self.rows(_WRITE.replace("{value}", self.replacement), [_Array(deleted), _Array(keys), values])

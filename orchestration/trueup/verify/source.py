@@ -28,8 +28,8 @@ _LOOK_SLICE_ROWS = 50_000
 
 
 def check_source(table: Table, days: Days, report: Report, *, repair: bool) -> None:
-    if why := table.source.why_unprovable:
-        report.note = f"cannot reach the source, {why}"
+    if note := table.source.unproved_note(table.layout):
+        report.note = note
         report.undecided = f"it {report.note}"
     else:
         report.undecided = table.source.rows_left_out(table.layout)

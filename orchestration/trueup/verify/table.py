@@ -151,7 +151,7 @@ def _check(table: Table, days: Days, *, repair: bool, on_sealed: OnSealed | None
 def rejected_findings(table: Table) -> list[Finding]:
     rejected = all_rejected(table.ledger, table.layout, table.today)
     findings = [
-        Finding("rejected", table.name, each.day, str(each), columns=[each.column])
+        Finding("rejected", table.name, each.day, str(each), columns=[each.column] if each.column else [])
         for each in rejected[:_MOST_REJECTED_SHOWN]
     ]
     if more := len(rejected) - len(findings):

@@ -35,11 +35,16 @@ class JoinInput(Section):
     tls: TlsOrSwitch = None
     """`true`, or files."""
     columns: Annotated[dict[Name, str], BeforeValidator(_same_names)] = Field(min_length=1)
-    """The pair's columns that this input gives: `{column: field}`, or a list where the names are the same."""
+    """The pair's columns that this input gives: `{column: field}`, or a list where the names are the same. For
+    Kafka, `$key` and `$timestamp` are the record's own."""
     types: dict[str, Annotated[str, AnyCase]] = {}
     """For Kafka, Postgres's type of each column that is not text. `time` and `match` columns rarely need one."""
     time: str
     """The one of its columns that says when it happened."""
+    time_unit: Annotated[Literal["s", "ms", "us", "ns"], AnyCase] | None = None
+    """Set it if `time` is a number since 1970."""
+    where: dict[str, Annotated[Words, Field(min_length=1)]] = {}
+    """`{field: value}`, or a list of values. Only the records that have one of them in each field are joined."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -50,7 +55,20 @@ class JoinInput(Section):
         for key, name in (("time", self.time), *(("types", name) for name in self.types)):
             if name not in self.columns:
                 raise MisplacedError(f"{name!r} is not under `columns`. {suggestion(name, list(self.columns))}", key)
+        if self.time_unit and self.topic and self.columns[self.time] == "$timestamp":
+            raise MisplacedError("a record's own timestamp needs no unit. Remove it", "time_unit")
         return self
+
+
+class JoinOutput(Section):
+    brokers: Words = Field(min_length=1)
+    """One address or a list."""
+    topic: str
+    """It must exist. Each message is a pair as a JSON object, under the table's key."""
+    sasl: Sasl | None = None
+    """How to log in to Kafka."""
+    tls: TlsOrSwitch = None
+    """`true`, or files."""
 
 
 class Join(Section):
@@ -63,11 +81,19 @@ class Join(Section):
     match: Columns = Field(min_length=1)
     """The columns that both inputs give, and that are equal in a pair. They are the table's key."""
     within: Duration
-    """Such as `1h`: how far apart a pair's times may be, and how long a record waits for its match."""
+    """Such as `1h`: how far apart a pair's times may be."""
+    grace: Duration | None = None
+    """How far a record's time may be behind the newest in its partition. By default `1h`."""
+    pairs: Annotated[Literal["first", "all"], AnyCase] = "first"
+    """A row for each key's earliest pair, or for every pair."""
     unmatched: Annotated[Literal["drop", "left", "right", "both"], AnyCase] = "drop"
     """Which inputs' records make a row with NULLs while they have no match."""
     derived: dict[Name, str] = {}
     """`{column: a - b}`, of two numbers, or of two times in milliseconds."""
+    output: JoinOutput | None = None
+    """A Kafka topic that also gets each pair, at least once."""
+    partitioned: bool = False
+    """Both inputs are topics that are partitioned alike by `match`, so [workers](joins.md#add-workers) share them."""
     max_waiting: int = Field(10_000_000, ge=1)
     """The check `waiting_halves` fails when more records than this are pending."""
 
@@ -84,7 +110,8 @@ class Join(Section):
         """What the rows depend on, and no address or password."""
         unseen = {"brokers", "sasl", "tls", "format", "registry"}
         return self.model_dump_json(
-            exclude={"left": unseen, "right": unseen, "max_waiting": True}, exclude_defaults=True
+            exclude={"left": unseen, "right": unseen, "output": unseen, "max_waiting": True, "partitioned": True},
+            exclude_defaults=True,
         )
 
     @model_validator(mode="after")
@@ -97,4 +124,11 @@ class Join(Section):
             )
         if taken := self.derived.keys() & (self.left.columns | self.right.columns):
             raise MisplacedError("an input has a column of this name. Rename one", "derived", min(taken))
+        if self.pairs == "all" and "pair_id" in (*self.left.columns, *self.right.columns, *self.derived):
+            raise MisplacedError("`pairs: all` adds the column 'pair_id'. Rename yours", "pairs")
+        if self.partitioned and not (self.left.topic and self.right.topic):
+            raise MisplacedError("workers can share only two topics, and an input is a table. Remove it", "partitioned")
+        read = [(each.brokers, each.topic) for each in (self.left, self.right)]
+        if self.output and (self.output.brokers, self.output.topic) in read:
+            raise MisplacedError("the join reads this topic. Send its pairs to another", "output", "topic")
         return self

@@ -1,24 +1,26 @@
-"""A declared join's columns, and the SQL that gives the same rows where one Postgres has both inputs."""
+"""A declared join's columns and plan, or the line at fault."""
 
 import hashlib
 import re
 from contextlib import closing
 from datetime import timedelta
 
-from trueup.errors import TrueupError
+from trueup.errors import TransientError, TrueupError
 from trueup.postgres import catalog
 from trueup.postgres.connection import Connection
 from trueup.postgres.safety import why_unreadable
-from trueup.quoting import pg_name
-from trueup.schema.joins import SIDES, InputPlan, JoinPlan
+from trueup.schema.joins import DEFAULT_GRACE, PAIR_ID, SIDES, TIMESTAMP, InputPlan, JoinPlan
 from trueup.schema.names import without_only
 from trueup.schema.relation import Attribute, Relation
 from trueup.schema.types import FLOATS, INTEGERS
+from trueup.sources.join import sql
 from trueup.workspace.folder import Workspace
 from trueup.workspace.joins import Join, JoinInput
 from trueup.workspace.sections import suggestion
 
 _TIMES = ("timestamp", "timestamptz")
+_MICROSECOND = timedelta(microseconds=1)
+_ABOUT_PAIR_ID = "Tells the rows of one key apart. It is a hash of the row's records."
 _SPELLINGS = {
     "timestamptz": "timestamp with time zone",
     "int": "integer",
@@ -41,9 +43,12 @@ class JoinCatalog:
         inputs = {side: self._input(side, given) for side, given in sides}
         self.plan = JoinPlan(
             halves=(inputs["left"], inputs["right"]),
-            within=declared.within // timedelta(microseconds=1),
+            within=declared.within // _MICROSECOND,
             kept=(declared.unmatched in ("left", "both"), declared.unmatched in ("right", "both")),
             derived={name: self._derived(name, text) for name, text in declared.derived.items()},
+            grace=declared.grace // _MICROSECOND if declared.grace else DEFAULT_GRACE,
+            all_pairs=declared.pairs == "all",
+            output=declared.output.topic if declared.output else "",
         )
 
     def _error(self, message: str, *path: str) -> TrueupError:
@@ -52,12 +57,15 @@ class JoinCatalog:
     def relation(self) -> Relation:
         declared = self._declared
         names = dict.fromkeys([*declared.match, *declared.left.columns, *declared.right.columns, *declared.derived])
-        digest = hashlib.sha256(declared.fingerprint.encode()).hexdigest()[:12]
-        return Relation(
-            name=self._sql(list(names)) if declared.behind else f"join {digest}",
-            attributes=[self._attributes[name] for name in names],
-            key=list(declared.match),
-        )
+        attributes, key = [self._attributes[name] for name in names], list(declared.match)
+        if self.plan.all_pairs:
+            attributes.append(Attribute(name=PAIR_ID, base_type="uuid", comment=_ABOUT_PAIR_ID))
+            key.append(PAIR_ID)
+        if declared.behind:
+            name = sql.joined(self.plan, {each.name: each.base_type for each in attributes})
+        else:
+            name = f"join {hashlib.sha256(declared.fingerprint.encode()).hexdigest()[:12]}"
+        return Relation(name=name, attributes=attributes, key=key)
 
     def _input(self, side: str, given: JoinInput) -> InputPlan:
         fields = {name: given.columns[name] for name in (*self._declared.match, *given.columns)}
@@ -69,6 +77,8 @@ class JoinCatalog:
                 else Attribute(name=name, base_type=self._declared_type(side, given, name))
             )
             assert found
+            if table and name == given.time and given.time_unit:
+                found = self._epoch_time(side, found)
             own, other = (
                 Attribute(name=name, base_type=found.base_type, delimiter=found.delimiter, comment=found.comment),
                 self._attributes.get(name),
@@ -82,16 +92,31 @@ class JoinCatalog:
                 own.base_type = "text" if "text" in kinds else "bigint"
             self._attributes[name] = own
         if (time := self._attributes[given.time].column()).kind not in _TIMES or time.array:
-            raise self._error(f"{given.time!r} is not a timestamp", side, "time")
-        if table:
-            return InputPlan(
-                fields=fields,
-                time=given.time,
-                source=given.source or "",
-                relation=table.from_clause,
-                cursor=given.cursor,
-            )
-        return InputPlan(fields=fields, time=given.time, topic=given.topic or "")
+            hint = ". If it is a number since 1970, set `time_unit`, and give it no other type"
+            raise self._error(f"{given.time!r} is not a timestamp{hint}", side, "time")
+        plan = InputPlan(fields=fields, time=given.time, time_unit=given.time_unit or "", where=given.where)
+        if not table:
+            return plan.model_copy(update={"topic": given.topic})
+        plan = plan.model_copy(update={"source": given.source, "relation": table.from_clause, "cursor": given.cursor})
+        if given.where:
+            self._check_where(side, plan)
+        return plan
+
+    def _epoch_time(self, side: str, number: Attribute) -> Attribute:
+        if number.column().array or not re.match(r"smallint|integer|bigint|numeric|double precision", number.base_type):
+            raise self._error(f"{number.name!r} is {number.base_type}, and not a number. Remove it", side, "time_unit")
+        return Attribute(name=number.name, base_type=_SPELLINGS["timestamptz"], comment=number.comment)
+
+    def _check_where(self, side: str, plan: InputPlan) -> None:
+        with closing(Connection(self._workspace.source_url(plan.source))) as connection:
+            try:
+                catalog.describe_query(
+                    connection, f"(SELECT 1 AS one FROM {plan.relation} WHERE {sql.condition_of(plan)})"
+                )
+            except TransientError:
+                raise
+            except TrueupError as error:
+                raise self._error(str(error), side, "where") from None
 
     def _table(self, side: str, given: JoinInput) -> Relation:
         name = without_only(given.relation or "")
@@ -101,12 +126,12 @@ class JoinCatalog:
                 hint = suggestion(given.relation or "", [each[0] for each in catalog.user_tables(connection)])
                 raise self._error(f"source {given.source} has no table {given.relation}. {hint}", side, "from")
             names = [each.name for each in table.attributes]
-            for key, field in [("cursor", given.cursor), *(("columns", field) for field in given.columns.values())]:
+            read = [("cursor", given.cursor), *(("columns", field) for field in given.columns.values())]
+            read += [("where", field) for field in given.where]
+            for key, field in read:
                 if field not in names:
                     raise self._error(f"{table.name} has no column {field!r}. {suggestion(field, names)}", side, key)
-            if why := why_unreadable(
-                table, [given.cursor, *given.columns.values()], connection.value("SELECT current_user")
-            ):
+            if why := why_unreadable(table, [field for _, field in read], connection.value("SELECT current_user")):
                 raise self._error(why, side, "from")
         if table.attributes[names.index(given.cursor)].column().kind not in INTEGERS:
             raise self._error(
@@ -119,7 +144,7 @@ class JoinCatalog:
             self._attributes[name].base_type
             if name in self._attributes
             else "timestamptz"
-            if name == given.time
+            if name == given.time or given.columns[name] == TIMESTAMP
             else "text"
         )
         spelled = re.sub(r" *([(,]) *", r"\1", given.types.get(name, default))
@@ -147,33 +172,3 @@ class JoinCatalog:
         )
         self._attributes[name] = Attribute(name=name, base_type="double precision", comment=about)
         return first, second
-
-    def _sql(self, names: list[str]) -> str:
-        """Each key's first left and first right. If they are too far apart, the row is a kept one, left first."""
-        plan, match = self.plan, self._declared.match
-        keys, (left, right) = ", ".join(map(pg_name, match)), (pg_name(given.time) for given in plan.inputs)
-
-        def first(given: InputPlan) -> str:
-            fields = ", ".join(
-                f"{pg_name(field)}::{self._attributes[name].base_type} AS {pg_name(name)}"
-                for name, field in given.fields.items()
-            )
-            whole = " AND ".join(f"{pg_name(name)} IS NOT NULL" for name in (*match, given.time))
-            rows = f"(SELECT {fields}, {pg_name(given.cursor)} AS _tu_place FROM {given.relation}) AS half"
-            return f"(SELECT DISTINCT ON ({keys}) * FROM {rows} WHERE {whole} ORDER BY {keys}, _tu_place)"
-
-        paired = f"coalesce(abs(extract(epoch FROM {left} - {right})) * 1000000 <= {plan.within}, false)"
-        alone = f"({plan.kept[0]} AND {left} IS NOT NULL)"
-        shown = (f"({paired} OR {alone})", f"({paired} OR {plan.kept[1]} AND {right} IS NOT NULL AND NOT {alone})")
-
-        def value(name: str) -> str:
-            if name not in plan.derived:
-                side = int(name not in plan.inputs[0].fields)
-                return pg_name(name) if name in match else f"CASE WHEN {shown[side]} THEN {pg_name(name)} END"
-            a, b = map(value, plan.derived[name])
-            is_time = self._attributes[plan.derived[name][0]].column().kind in _TIMES
-            return f"extract(epoch FROM ({a}) - ({b})) * 1000" if is_time else f"({a})::float8 - ({b})::float8"
-
-        fields = ",\n".join(f"({value(name)})::{self._attributes[name].base_type} AS {pg_name(name)}" for name in names)
-        inputs = f"{first(plan.inputs[0])} AS l\nFULL JOIN {first(plan.inputs[1])} AS r USING ({keys})"
-        return f"(\nSELECT {fields}\nFROM {inputs}\nWHERE {' OR '.join(shown)}\n)"

@@ -1,75 +1,151 @@
-"""A join's store: the records that wait for a match, and how far each input has been read."""
+"""A join's store: the records that can still pair, and how far each input has been read."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Self
 
 import orjson
+import psycopg
 
+from trueup.errors import TransientError, TrueupError
 from trueup.postgres.connection import lock_key
-from trueup.state.store import PostgresStore
+from trueup.sources.join import entries, formats
+from trueup.sources.join.entries import ENTRY, Record
+from trueup.sources.join.progress import LOWEST, Progress
+from trueup.sources.join.turns import TurnLocks
+from trueup.state.store import LONGEST_VALUE, PostgresStore
+from trueup.state.table import Table
 
-PENDING = b"h"
-"""Begins the key of each entry that holds records."""
-Offsets = list[dict[str, int]]
-"""For each input, the next offset or cursor value of each partition."""
-_OFFSETS = b"positions"
-_PENDING = "key >= 'h' AND key < 'i'"
+_IS_ENTRY = "substring(key FOR 1) = 'h'"  # no index helps to read them all
+_MOST_EXPIRED_AT_ONCE = 1_000_000
+_RAISE_HORIZON = """
+INSERT INTO {table} AS stored VALUES (%s, %s)
+ON CONFLICT (key) DO UPDATE SET value = greatest(stored.value, excluded.value)
+"""
+# An entry that a worker is writing is left for the next time, so that neither waits for the other.
+_EXPIRE = f"""
+WITH expired AS (
+    DELETE FROM {{table}} WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM {{table}} WHERE {_IS_ENTRY} AND {entries.NEWEST_SQL} < %s
+        LIMIT {_MOST_EXPIRED_AT_ONCE} FOR UPDATE SKIP LOCKED
+    )) RETURNING 1
+)
+SELECT count(*) FROM expired
+"""
+_MEASURE = f"""
+SELECT count(*), count(*) FILTER (WHERE NOT {entries.IS_PAIRED_SQL}),
+    decode(min(encode({entries.NEWEST_SQL}, 'hex') COLLATE "C"), 'hex')
+FROM {{table}} WHERE {_IS_ENTRY}
+"""
+
+
+class _JoinTable(Table):
+    """Two workers may meet one key at once, in different partitions. The second write then fails, with a NULL."""
+
+    format = formats.FORMAT
+    _was, _now = (entries.PARTITION_SQL.format(row) for row in ("stored", "excluded"))
+    replacement = (
+        f"CASE WHEN {_was} = {_now} OR {entries.ANY_PARTITION_SQL} IN ({_was}, {_now}) "
+        "OR substring(stored.key FOR 1) <> 'h' THEN excluded.value END"
+    )
+
+    def _explained(self, error: psycopg.Error) -> TrueupError:
+        if isinstance(error, psycopg.errors.NotNullViolation):
+            return TransientError("Two workers met one key in different partitions.")
+        if isinstance(error, psycopg.errors.UndefinedTable):
+            return TransientError("The join's state was dropped, so its inputs are read again.")
+        return super()._explained(error)
 
 
 class PendingRecords(PostgresStore):
-    def __init__(self, url: str, ledger_id: str, source: str) -> None:
-        super().__init__(url, f"join_{ledger_id[:12]}_{lock_key(source):x}")
-        self._turn = lock_key(ledger_id, source, "turn")
+    """Write only during a turn. After any failure, close it and open another."""
+
+    _table_type = _JoinTable
+
+    def __init__(self, url: str, ledger_id: str, source: str, stop: threading.Event) -> None:
+        super().__init__(url, f"join_{ledger_id[:12]}_{lock_key(source):x}", flush_interval=None)
+        self._source, [self._writer] = source, self._writers
+        self.locks = TurnLocks(self._writer, self._reader, (ledger_id, source), stop)
+
+    def __enter__(self) -> Self:
+        try:
+            formats.migrate(self._writer, self.locks.turn_key)
+        except BaseException:
+            self._writer.close()
+            raise
+        return super().__enter__()
 
     def __exit__(self, *_: object) -> None:
-        """Only a turn may write."""
+        """What is still queued is dropped: its records are read again."""
         self._close()
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Workers take turns. The lock is on the connection that writes, so one that has lost it cannot write."""
-        self._writer.rows("SELECT pg_advisory_lock(%s)", [self._turn])
-        self._writer.may_reconnect = False
-        try:
-            yield
+    def progress(self, shape: str) -> Progress | None:
+        """As it is committed. None if nothing was read yet for a table of this shape."""
+        saved = dict(self._reader.rows("SELECT key, value FROM {table} WHERE key >= 'p' AND key < 'q'"))
+        return formats.progress_in(saved) if saved.get(formats.SHAPE) == formats.shape_value(shape) else None
+
+    def start_again(self, shape: str) -> None:
+        """Unless another worker just has."""
+        with self.locks.alone():
+            if not self.progress(shape):
+                self._writer.rows("TRUNCATE {table}")
+                self._writer.write({formats.SHAPE: formats.shape_value(shape)})
+
+    def fetch(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        """These entries, and the horizon. That is read last, so it covers whatever had expired of them."""
+        found = self.get_many(keys)
+        found.update(self._reader.read([formats.HORIZON]))
+        return found
+
+    @staticmethod
+    def horizon_in(fetched: Mapping[bytes, bytes]) -> int:
+        return entries.time_of(fetched[formats.HORIZON]) if formats.HORIZON in fetched else LOWEST
+
+    def keep(self, changes: Mapping[bytes, bytes]) -> None:
+        if max(map(len, changes.values()), default=0) > LONGEST_VALUE:
+            key = max(changes, key=lambda each: len(changes[each])).removeprefix(ENTRY).decode()
+            raise TrueupError(
+                f"the key {key[:200]} has more than {LONGEST_VALUE >> 20} MB of records that can still pair. In source "
+                f"{self._source}, leave it out with `where`, add a column to `match`, or shorten `within` and `grace`"
+            )
+        self._commit_soon(changes)
+
+    def advance(self, reached: Progress) -> None:
+        """It commits no sooner than the entries that were kept before it."""
+        self._commit_soon(formats.progress_values(reached))
+
+    def _commit_soon(self, changes: Mapping[bytes, bytes]) -> None:
+        with self._lock:
+            self._queue(changes, 0)
+            self._send()
+
+    def expire(self, horizon: int) -> None:
+        """The horizon commits first, so whoever misses an entry can tell why."""
+        before = entries.time_bytes(horizon)
+        self._writer.rows(_RAISE_HORIZON, [formats.HORIZON, before])
+        while self._writer.rows(_EXPIRE, [before]) == [(_MOST_EXPIRED_AT_ONCE,)]:
+            pass
+
+    def measure(self) -> tuple[int, int, int | None]:
+        """How many keys are kept, how many of them have no pair, and the event time of the one that expires first."""
+        [(kept, unpaired, oldest)] = self._reader.rows(_MEASURE)
+        return kept, unpaired, entries.time_of(oldest) if oldest else None
+
+    def erase(self, texts: Sequence[str], holds: Callable[[int, Record], bool]) -> int:
+        """Remove the records of which `holds` is true, among the entries that have one of these texts somewhere."""
+        removed, having = 0, " OR ".join(["position(%s IN value) > 0"] * len(texts))
+        with self.locks.alone():
+            found = f"SELECT key FROM {{table}} WHERE {_IS_ENTRY} AND ({having})"
+            for (key,) in self._reader.rows(found, list(map(orjson.dumps, texts))):
+                if not (value := self.get(key)):
+                    continue
+                *sides, partition = entries.decoded(value)
+                lefts, rights = ([each for each in own if not holds(side, each)] for side, own in enumerate(sides))
+                if count := sum(map(len, sides)) - len(lefts) - len(rights):
+                    removed += count
+                    if lefts or rights:
+                        self.put(key, entries.encoded(lefts, rights, partition, False))
+                    else:
+                        self.delete(key)
             self.flush()
-            self._writer.rows("SELECT pg_advisory_unlock(%s)", [self._turn])
-        except BaseException:
-            self._close()
-            self._pending, self._flying, self._flight, self._size = {}, {}, None, 0
-            raise
-        finally:
-            self._writer.may_reconnect = True
-
-    def offsets(self, shape: str) -> Offsets | None:
-        """None if nothing was read yet for a table of this shape."""
-        saved = orjson.loads(self.get(_OFFSETS) or b"{}")
-        return saved["inputs"] if saved.get("shape") == shape else None
-
-    def start_again(self) -> None:
-        self._writer.rows("TRUNCATE {table}")
-
-    def commit(self, changes: Mapping[bytes, bytes | None], shape: str, offsets: Offsets) -> None:
-        """They are flushed together, and after all earlier ones."""
-        saved = {_OFFSETS: orjson.dumps({"shape": shape, "inputs": offsets})}
-        self._queue({**changes, **saved}, sum(len(key) + len(value or b"") for key, value in changes.items()))
-
-    def expire(self, seconds: float) -> None:
-        self.flush()
-        old = "written_at < now() - %s * interval '1 second' AND key <> %s"
-        self._writer.rows(f"DELETE FROM {{table}} WHERE {old}", [seconds, _OFFSETS])
-
-    def measure(self) -> tuple[int, float]:
-        """How many keys wait, and for how many seconds the oldest has."""
-        age = "coalesce(extract(epoch FROM now() - min(written_at)), 0)::float8"
-        [(count, seconds)] = self._reader.rows(f"SELECT count(*), {age} FROM {{table}} WHERE {_PENDING}")
-        return count, seconds
-
-    def erase(self, text: str, holds: Callable[[list[list[str] | None]], bool]) -> int:
-        """Delete the entries that have this text somewhere, and of which `holds` is true."""
-        with self.turn():
-            found = f"SELECT key, value FROM {{table}} WHERE {_PENDING} AND position(%s IN value) > 0"
-            keys = [key for key, value in self._reader.rows(found, [orjson.dumps(text)]) if holds(orjson.loads(value))]
-            for key in keys:
-                self.delete(key)
-        return len(keys)
+        return removed

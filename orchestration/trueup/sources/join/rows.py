@@ -1,26 +1,32 @@
 """From an input's texts to records, and from pairs to a table's rows."""
 
+import hashlib
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trueup.schema.joins import PAIR_ID, InputPlan
 from trueup.schema.layout import Layout
+from trueup.schema.matching import Indexes
 from trueup.schema.types import Column
 from trueup.schema.values import convert, spelled
-from trueup.sources.join.inputs import Read
+from trueup.sources.join.entries import ANY_PARTITION, ENTRY, FIRST_COLUMN, Record
+from trueup.sources.join.inputs import TIE_BREAK, Read, number_of
 from trueup.sources.join.pairing import Arrivals, Sides
-from trueup.sources.join.pending import PENDING
 from trueup.state.store import LONGEST_KEY
 
 
-def arrivals(layout: Layout, side: int, read: Read) -> Arrivals:
-    """A record with a value that does not fit, or with no key or time, goes to `read.bad`."""
+def arrivals(layout: Layout, side: int, read: Read, *, partitioned: bool = False) -> tuple[Arrivals, Indexes]:
+    """The records, and the row of each. One with a value that does not fit, or no key or time, goes to `read.bad`."""
     assert layout.join
-    plan = layout.join.inputs[side]
+    plan, match = layout.join.inputs[side], layout.join.match
     columns = [
-        layout.column(name).model_copy(update={"nullable": name not in (*layout.key, plan.time)})
-        for name in plan.fields
+        layout.column(name).model_copy(update={"nullable": name not in (*match, plan.time)}) for name in plan.fields
     ]
     texts = pa.table(
         {
@@ -30,22 +36,42 @@ def arrivals(layout: Layout, side: int, read: Read) -> Arrivals:
     )
     converted = convert(texts, columns)
     for unfit in converted.unfit:
-        read.bad[read.where(unfit.row)] = _reason(
-            plan.fields[unfit.column.name], unfit.column, texts[unfit.column.name][unfit.row].is_valid
-        )
-    fits = (
-        np.array([read.where(row) not in read.bad for row in range(len(texts))], bool) if read.bad else converted.fits
+        read.bad[read.where(unfit.row)] = _reason(plan, unfit.column, texts[unfit.column.name][unfit.row].as_py())
+    spelling = [spelled(converted.rows[name], layout.column(name)).to_pylist() for name in match]
+    keys = [ENTRY + orjson.dumps(key) for key in zip(*spelling, strict=True)]
+    for row in (row for row, key in enumerate(keys) if len(key) > LONGEST_KEY):
+        read.bad[read.where(row)] = f"its key is longer than the limit of {LONGEST_KEY:,} bytes"
+    times = converted.rows[plan.time].cast(pa.int64()).to_pylist()
+    ties = _tie_breaks(layout, read, converted.rows)
+    records: list[Record] = list(zip(times, ties, *(each.to_pylist() for each in texts.columns), strict=True))
+    numbers = {name: number_of(name) if partitioned else ANY_PARTITION for name in set(read.partitions)}
+    found, rows = Arrivals(side, keys, records, [numbers[name] for name in read.partitions]), np.arange(len(keys))
+    if not read.bad:
+        return found, rows
+    rows = rows[np.array([read.where(row) not in read.bad for row in range(len(keys))], bool)]
+    return only(found, rows.tolist()), rows
+
+
+def only(found: Arrivals, places: Sequence[int]) -> Arrivals:
+    keys, records, partitions = found.keys, found.records, found.partitions
+    return Arrivals(
+        found.side, [keys[n] for n in places], [records[n] for n in places], [partitions[n] for n in places]
     )
-    rows, texts, places = converted.rows.filter(fits), texts.filter(fits), np.flatnonzero(fits)
-    spelling = [spelled(rows[column.name], column).to_pylist() for column in layout.key_columns]
-    keys = [PENDING + orjson.dumps(key) for key in zip(*spelling, strict=True)]
-    records = list(
-        zip(rows[plan.time].cast(pa.int64()).to_pylist(), *(each.to_pylist() for each in texts.columns), strict=True)
-    )
-    for n in reversed([n for n, key in enumerate(keys) if len(key) > LONGEST_KEY]):
-        read.bad[read.where(places[n])] = f"its key is longer than the limit of {LONGEST_KEY:,} bytes"
-        del keys[n], records[n]
-    return Arrivals(side, keys, list(records))
+
+
+def _tie_breaks(layout: Layout, read: Read, rows: pa.Table) -> list[Any]:
+    assert layout.join
+    if TIE_BREAK in read.texts.column_names:
+        ties = read.texts[TIE_BREAK]
+        return list((ties if layout.join.all_pairs else ties.cast(pa.int64())).to_pylist())
+    if not layout.join.all_pairs:
+        return [0] * len(rows)
+    values = (spelled(rows[name], layout.column(name)).to_pylist() for name in sorted(rows.column_names))
+    return [_digest(orjson.dumps(row)) for row in zip(*values, strict=True)]
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _checked_uuids(read: Read, name: str) -> pa.Array:
@@ -57,21 +83,27 @@ def _checked_uuids(read: Read, name: str) -> pa.Array:
     return texts
 
 
-def _reason(field: str, column: Column, present: bool) -> str:
-    hint = " in ISO 8601 with an offset" if column.kind.startswith("timestamp") else ""
-    return f"its {field!r} is {'not' if present else 'missing, or not'} a {column.source_type}{hint}"
+def _reason(plan: InputPlan, column: Column, text: str | None) -> str:
+    kind = column.source_type + (" in ISO 8601 with an offset" if column.kind.startswith("timestamp") else "")
+    if column.name == plan.time and plan.time_unit:
+        kind = f"number of {plan.time_unit} since 1970, up to the year 2255"
+    elif column.name == plan.time and text and text.replace(".", "", 1).isdigit():
+        kind += ". For a number since 1970, give the input a `time_unit`"
+    return f"its {plan.fields[column.name]!r} is {'missing, or not' if text is None else 'not'} a {kind}"
 
 
-def table_rows(layout: Layout, pairs: list[Sides]) -> pa.Table:
+def table_rows(layout: Layout, pairs: Sequence[Sides]) -> pa.Table:
     """As stored values."""
     assert layout.join
     texts: dict[str, pa.Array] = {}
     for side, plan in enumerate(layout.join.inputs):
-        absent = [None] * (len(plan.fields) + 1)
-        columns = list(zip(*(sides[side] or absent for sides in pairs), strict=True))[1:]
-        for name, values in zip(plan.fields, columns, strict=True):
-            own = pa.array(values, pa.string())
+        absent = [None] * (FIRST_COLUMN + len(plan.fields))
+        records = [sides[side] or absent for sides in pairs]
+        for place, name in enumerate(plan.fields, FIRST_COLUMN):
+            own = pa.array([record[place] for record in records], pa.string())
             texts[name] = pc.coalesce(texts[name], own) if name in texts else own
+    if layout.join.all_pairs:
+        texts[PAIR_ID] = pa.array(map(_pair_id, pairs), pa.string())
     rows = convert(pa.table(texts), [layout.column(name) for name in texts]).rows
     for name, (first, second) in layout.join.derived.items():
         if pa.types.is_timestamp(rows[first].type):
@@ -84,8 +116,6 @@ def table_rows(layout: Layout, pairs: list[Sides]) -> pa.Table:
     return rows.select(layout.names)
 
 
-def ranks(layout: Layout, rows: pa.Table) -> np.ndarray:
-    """A row has a record of an input if it has that input's time."""
-    assert layout.join
-    left, right = (rows[plan.time].is_valid().to_numpy(zero_copy_only=False) for plan in layout.join.inputs)
-    return np.asarray(2 * left + right)
+def _pair_id(sides: Sides) -> str:
+    """As `sql.py` computes it."""
+    return str(uuid.UUID(_digest(":".join(record[1] if record else "" for record in sides).encode())))

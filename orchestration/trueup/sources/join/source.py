@@ -2,17 +2,20 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from trueup.checks import Check, check
-from trueup.errors import TrueupError
+from trueup.errors import TransientError, TrueupError
 from trueup.locks import Locks
 from trueup.pipeline.snapshot import Compared
 from trueup.postgres.connection import Connection
 from trueup.postgres.copy import copy_rows
 from trueup.postgres.locks import AdvisoryLocks
+from trueup.progress import log
 from trueup.quoting import pg_name
 from trueup.schema.joins import SIDES, InputPlan
 from trueup.schema.layout import Layout
@@ -21,22 +24,29 @@ from trueup.schema.slugs import relation_path, slug
 from trueup.schema.types import Column
 from trueup.schema.values import convert
 from trueup.sources.backed import BackedSource
+from trueup.sources.join import sql
 from trueup.sources.join.catalog import JoinCatalog
-from trueup.sources.join.inputs import LOWEST
-from trueup.sources.join.joiner import Joiner, has_reached
-from trueup.sources.join.pending import Offsets
-from trueup.sources.join.stream import JoinStream, Turns
+from trueup.sources.join.entries import FIRST_COLUMN, Record
+from trueup.sources.join.health import health_of
+from trueup.sources.join.joiner import Joiner
+from trueup.sources.join.merging import is_pair
+from trueup.sources.join.output import Output
+from trueup.sources.join.progress import LOWEST, Offsets
+from trueup.sources.join.stream import JoinStream
+from trueup.sources.join.table_input import ROWS
+from trueup.sources.join.worker import Worker, Workplace
 from trueup.sources.protocol import TableLock
-from trueup.sources.reports import Health, InFlight, Lineage, Node, Start, Watermark
+from trueup.sources.reports import Condition, Health, InFlight, Lineage, Node, Start, Watermark
 from trueup.sources.streams import PATIENCE, Stream
 from trueup.state.location import state_url
-from trueup.store.checkpoints import Checkpoints
+from trueup.store.checkpoints import RETRY_PAUSED_SECONDS, Checkpoints
 from trueup.store.flows import Flow, flow_of
+from trueup.store.states import TableState
 from trueup.store.writer import LayoutChangedError, MigratingError, Writer
 from trueup.workspace.joins import Join
 
 _CONNECTOR = "Pairs the records that have come, and keeps those that are pending in the state database."
-_PENDING = ("waiting_halves", "No more than `max_waiting` records are pending, and none long past `within`.")
+_PENDING = ("waiting_halves", "No more than `max_waiting` records are pending, and no input holds the watermark back.")
 
 
 class JoinSource(BackedSource):
@@ -72,11 +82,12 @@ class JoinSource(BackedSource):
     @classmethod
     def lineage(cls, layout: Layout) -> Lineage:
         assert layout.join
+        sends = f" Sends each pair to the topic {layout.join.output}." if layout.join.output else ""
         return Lineage(
             rows="the pairs",
             captured_by="Join",
             inputs=tuple(map(_node, layout.join.inputs)),
-            connector=Node(("join", slug(layout.source)), _CONNECTOR, "postgres"),
+            connector=Node(("join", slug(layout.source)), _CONNECTOR + sends, "postgres"),
             health_check=_PENDING,
         )
 
@@ -86,9 +97,22 @@ class JoinSource(BackedSource):
     def planned(self, layout: Layout, relation: Relation) -> Layout:
         return layout.model_copy(update={"join": self._catalog().plan})
 
+    def relation(self, layout: Layout) -> Relation:
+        return super().relation(_with_present_sql(layout))
+
     def relations(self, layouts: Sequence[Layout]) -> dict[str, Relation | str]:
         """With a topic, the columns are declared, and a record that does not fit them is set aside."""
-        return super().relations(layouts) if self.behind else {}
+        return super().relations(list(map(_with_present_sql, layouts))) if self.behind else {}
+
+    def fetch_to_write(self, writer: Writer, keys: pa.Table) -> pa.Table:
+        """A pair that a repair finds goes to the output too, and before it is stored."""
+        layout, texts = writer.layout, self.fetch(writer.layout, keys)
+        if layout.join and layout.join.output:
+            rows = convert(texts, layout.columns).fit_rows
+            with closing(Output(layout, self.workspace)) as output:
+                output.require_topic()
+                output.send(rows.filter(is_pair(layout.join, rows)))
+        return texts
 
     def is_watched(self, layout: Layout) -> bool:
         return False
@@ -101,77 +125,121 @@ class JoinSource(BackedSource):
         return Start(exact=empty)
 
     def stream(self, checkpoints: Checkpoints, wake: threading.Event, *, hurried: bool) -> Stream:
-        return JoinStream(Turns(self._joiner), checkpoints, wake, hurried=hurried)
+        self._workplace("assistant").close()  # or this process would count twice among the workers
+        workplace = Workplace(lambda layout: Worker(self._joiner(layout), wake))
+        return JoinStream(workplace, checkpoints, wake, hurried=hurried)
 
-    def _turns(self) -> Turns:
-        """For a process that does not follow the source."""
-        return self.opened("turns", lambda: closing(Turns(self._joiner)))
+    def _workplace(self, use: str) -> Workplace:
+        return self.opened(use, lambda: closing(Workplace(lambda layout: Worker(self._joiner(layout)))))
+
+    def _onlooker(self, layout: Layout) -> Joiner:
+        """For questions. It takes no turns."""
+        return self._workplace("onlooker").worker(layout).joiner
 
     def watermark(self, layouts: Sequence[Layout]) -> Watermark:
-        goals: list[tuple[Layout, Offsets]] = []
-        for layout in layouts:
-            with suppress(TrueupError):  # the follower meets this too, and pauses the table
-                goals.append((layout, self._turns().joiner(layout).ends()))
+        goals = [(layout, self._onlooker(layout).ends()) for layout in layouts]
         return lambda: all(
             flow_of(self.ledger, layout.name, self.name).state == "paused"
-            or has_reached(self._turns().joiner(layout).offsets(), goal)
+            or self._onlooker(layout).progress().has_reached(goal)
             for layout, goal in goals
         )
 
     def assist(self, lock: TableLock) -> float:
-        turns = self._turns()
-        for layout in (each for each in self._layouts() if flow_of(self.ledger, each.name, self.name).flowing):
-            if turns.joiner(layout).has_news(turns.look(layout)):
-                with suppress(LayoutChangedError, MigratingError), lock(layout) as writer:
-                    turns.take(writer)
+        """Take a share of the partitions. Without `partitioned`, there is only waiting to take over."""
+        if not self._declared.partitioned:
+            return PATIENCE
+        flowing = [each for each in self._layouts() if flow_of(self.ledger, each.name, self.name).flowing]
+        try:
+            if flowing:
+                return 0 if self._take_turn(self._workplace("assistant").worker(flowing[0]), lock) else PATIENCE
+        except (LayoutChangedError, MigratingError):
+            pass
+        except TransientError:
+            raise
+        except TrueupError as error:  # the follower takes these partitions over, meets it too, and pauses the table
+            log.warning("%s: %s", self.name, error)
+            self._workplace("assistant").close()
+            return RETRY_PAUSED_SECONDS
+        self._workplace("assistant").close()
         return PATIENCE
+
+    def _take_turn(self, worker: Worker, lock: TableLock) -> bool:
+        ends = worker.joiner.ends()
+        worker.enlist()
+        worker.begin(ends)
+        while worker.in_turn:
+            if piece := worker.take(PATIENCE):
+                with lock(worker.joiner.layout) as writer:
+                    worker.write(piece, writer)
+        return worker.has_read
+
+    def unnoticed(
+        self, layouts: Sequence[Layout], flows: Mapping[str, Flow], states: Mapping[str, TableState]
+    ) -> dict[str, Condition]:
+        return {each.name: Condition("paused", why) for each in layouts if (why := self._why_unfit(each))}
+
+    def _why_unfit(self, layout: Layout) -> str | None:
+        try:
+            self._onlooker(layout).ends()
+        except TransientError:
+            raise
+        except TrueupError as error:
+            return str(error)
+        return None
 
     @property
     def why_unprovable(self) -> str | None:
-        why = f"as {self.name} has an input that is not in the other's Postgres, so only its rollups are compared"
-        return None if self.behind else why
+        return None if self.behind else "no one Postgres has both of its inputs"
+
+    def unproved_note(self, layout: Layout) -> str | None:
+        if self.behind:
+            return None
+        joiner = self._onlooker(layout)
+        is_read = (
+            "have been read to their ends"
+            if not joiner.has_news(joiner.progress(), joiner.ends())
+            else "have unread records"
+        )
+        return (
+            f"has inputs that exist and {is_read}, and its rollups were compared with its rows. The rows were not "
+            f"compared with the inputs, as {self.why_unprovable}"
+        )
 
     @contextmanager
     def in_flight(self, layout: Layout) -> Iterator[InFlight]:
         with closing(self._joiner(layout)) as joiner:
-            offsets = joiner.offsets()
+            offsets = joiner.progress().offsets
         yield InFlight(partial(self._excuse_unread, offsets), lambda: self.watermark([layout]))
 
     def _excuse_unread(self, offsets: Offsets, found: Compared) -> bool:
         layout = found.layout
         assert layout.join
-        for plan, at in zip(layout.join.inputs, offsets, strict=True):
-            fields = ", ".join(pg_name(plan.fields[name]) for name in layout.key)
-            unread = f"{pg_name(plan.cursor)} >= '{at.get('rows', LOWEST)}'::int8"
+        for side, (plan, at) in enumerate(zip(layout.join.inputs, offsets, strict=True)):
+            unread = f"{pg_name(plan.cursor)} >= '{at.get(ROWS, LOWEST)}'::int8"
             with self.database.pool.connection() as connection:
-                for keys in copy_rows(connection, f"SELECT {fields} FROM {plan.relation} WHERE {unread}", layout.key):
+                for keys in copy_rows(
+                    connection, sql.reached_by(layout.join, _types(layout), side, unread), layout.key
+                ):
                     found.comparison.excuse(convert(keys, layout.key_columns).fit_rows)
         return False
 
     def lags(self, layouts: Sequence[Layout], flows: Mapping[str, Flow]) -> Mapping[str, float | None]:
-        return {each.name: self._turns().joiner(each).lag() for each in layouts}
+        return {each.name: self._onlooker(each).lag() for each in layouts}
 
     def health(self) -> Health | None:
         if not (layouts := self._layouts()):
             return None
-        joiner, table = self._turns().joiner(layouts[0]), self.workspace.declaration.tables[layouts[0].name]
-        (count, age), problem = joiner.pending.measure(), None
-        if age > joiner.patience + table.allowed_lag(layouts[0].capture).total_seconds():
-            problem = (
-                f"a record has waited {age:,.0f} s, past `within`. None times out until both inputs are read to "
-                "their ends"
-            )
-        if count > self._declared.max_waiting:
-            problem = (
-                f"{count:,} records are pending, which is past `max_waiting`. Check that both inputs flow, and that "
-                "their keys match"
-            )
-        details = {"halves": count, "oldest_seconds": round(age, 1), "problem": problem}
-        return Health(problem, f"{count:,} records are pending, the oldest for {age:,.0f} s.", details)
+        layout = layouts[0]
+        if why := self._why_unfit(layout):
+            return Health(why, "Its inputs cannot be read.", {"problem": why})
+        return health_of(
+            self._onlooker(layout), self.workspace.declaration.tables[layout.name].allowed_lag(layout.capture)
+        )
 
     def details(self) -> Mapping[str, Any]:
         found = health.details if (health := self.health()) else {}
-        return {"halves waiting": found.get("halves"), "oldest (s)": found.get("oldest_seconds")}
+        shown = {"halves waiting": "halves", "oldest (s)": "oldest_seconds", "watermark": "watermark"}
+        return {title: found.get(name) for title, name in shown.items()}
 
     def doctor(self, planned: Mapping[str, Layout], *, with_ledger: bool) -> Iterator[Check]:
         self.locks.confirm()
@@ -180,19 +248,32 @@ class JoinSource(BackedSource):
         problem = "It is a Postgres on this host. For runs on several, set `state.url`."
         yield check("shared state", shared, problem, advisory=True)
         for layout in (each for each in self._layouts() if each.name in planned):
-            for side, ends in zip(SIDES, self._turns().joiner(layout).ends(), strict=True):
-                yield check(f"{side} input", ends, "It is empty, or its topic does not exist.", advisory=True)
+            yield Check("inputs and output", why := self._why_unfit(layout))
+            for side, ends in zip(SIDES, () if why else self._onlooker(layout).ends(), strict=False):
+                yield check(
+                    f"{side} input", any(ends.values()), "It is empty, so no record expires yet.", advisory=True
+                )
 
     def erase(self, layout: Layout, column: Column, spellings: Sequence[str]) -> Mapping[str, int]:
         assert layout.join
-        inputs = enumerate(layout.join.inputs)
-        places = {side: list(plan.fields).index(column.name) + 1 for side, plan in inputs if column.name in plan.fields}
+        fields = [list(plan.fields) for plan in layout.join.inputs]
 
-        def holds(sides: list[list[str] | None]) -> bool:
-            return any((record := sides[side]) and record[place] in spellings for side, place in places.items())
+        def holds(side: int, record: Record) -> bool:
+            return column.name in fields[side] and record[FIRST_COLUMN + fields[side].index(column.name)] in spellings
 
         with closing(self._joiner(layout)) as joiner:
-            return {"pending records": sum(joiner.pending.erase(text, holds) for text in set(spellings))}
+            return {"pending records": joiner.pending.erase(sorted(set(spellings)), holds)}
+
+
+def _types(layout: Layout) -> sql.Types:
+    return {column.name: column.source_type for column in layout.columns}
+
+
+def _with_present_sql(layout: Layout) -> Layout:
+    """The SQL that a layout was planned with may be an earlier release's, which chose other pairs."""
+    if not layout.join or not layout.is_query:
+        return layout
+    return layout.model_copy(update={"relation": sql.joined(layout.join, _types(layout))})
 
 
 def _node(plan: InputPlan) -> Node:

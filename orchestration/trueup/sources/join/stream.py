@@ -2,110 +2,87 @@
 
 import threading
 import time
-from collections.abc import Callable
+from functools import partial
 
 from trueup.errors import TransientError, TrueupError
 from trueup.schema.layout import Layout
-from trueup.sources.join.joiner import Joiner, has_reached
-from trueup.sources.join.pending import Offsets
+from trueup.sources.join.batches import Piece
+from trueup.sources.join.progress import Offsets, capped
+from trueup.sources.join.worker import Worker, Workplace
 from trueup.sources.streams import PATIENCE, Activity, Delivery, Stream
 from trueup.store.checkpoints import Checkpoints
 from trueup.store.flows import CaughtUp
-from trueup.store.writer import Writer
-
-_EXPIRY_SECONDS = 5
-
-
-class Turns:
-    """One process's part in a join. One thread uses it at a time."""
-
-    def __init__(self, open_joiner: Callable[[Layout], Joiner]) -> None:
-        self._open_joiner = open_joiner
-        self._joiner: Joiner | None = None
-        self._milestone: tuple[float, Offsets] | None = None
-
-    def joiner(self, layout: Layout) -> Joiner:
-        if not self._joiner or self._joiner.layout != layout:
-            self.close()
-            self._joiner = self._open_joiner(layout)
-        return self._joiner
-
-    def look(self, layout: Layout, expire_after: float = _EXPIRY_SECONDS) -> Offsets:
-        """Return where the inputs end. Records that have waited long enough time out, unless there is a backlog."""
-        joiner, now = self.joiner(layout), time.monotonic()
-        ends = joiner.ends()
-        then, ends_then = self._milestone = self._milestone or (now, ends)
-        if now - then >= expire_after and has_reached(joiner.offsets(), ends_then):
-            joiner.expire(then)
-            self._milestone = None
-        return ends
-
-    def take(self, writer: Writer) -> bool:
-        try:
-            return self.joiner(writer.layout).take_turn(writer)
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        if self._joiner:
-            self._joiner.close()
-            self._joiner = None
 
 
 class JoinStream(Stream):
-    def __init__(self, turns: Turns, checkpoints: Checkpoints, wake: threading.Event, *, hurried: bool) -> None:
+    def __init__(self, workplace: Workplace, checkpoints: Checkpoints, wake: threading.Event, *, hurried: bool) -> None:
         super().__init__(checkpoints, wake, hurried=hurried)
-        self._turns = turns
+        self._workplace = workplace
         self._goal: Offsets | None = None
         """Where the inputs ended when the table joined."""
-        self._reached, self._took_turn, self._rest_until = False, False, 0.0
+        self._reached, self._rest_until = False, 0.0
+        self._unwritten = False
+        """A piece was taken from the worker and not written, so nothing after it may be."""
 
     @property
     def caught_up(self) -> bool:
-        return self._reached or not any(flow.flowing for flow in self.checkpoints.flows.values())
+        return self._reached or not self._flowing()
+
+    def _flowing(self) -> list[Layout]:
+        return [self.checkpoints.layouts[name] for name, flow in self.checkpoints.flows.items() if flow.flowing]
 
     def step(self, activity: Activity) -> list[Delivery]:
-        if activity.delivering or time.monotonic() < self._rest_until:
+        if activity.delivering:
             return []
-        if self.checkpoints.take_stopped():
-            self._turns.close()
-            self._goal, self._reached, self._took_turn = None, False, False
-        flowing = [name for name, flow in self.checkpoints.flows.items() if flow.flowing]
-        return [delivery for name in flowing if (delivery := self._attempt(self.checkpoints.layouts[name]))]
+        if self.checkpoints.take_stopped() or self._unwritten:
+            self._workplace.close()
+            self._goal, self._reached, self._unwritten = None, False, False
+        return [delivery for layout in self._flowing() if (delivery := self._attempt(layout))]
 
     def _attempt(self, layout: Layout) -> Delivery | None:
         try:
-            return self._next_turn(layout)
+            worker = self._workplace.worker(layout)
+            if not (piece := self._next_piece(worker)):
+                return None
         except TransientError:
             raise
         except TrueupError as error:
             self.checkpoints.pause(layout.name, str(error))
             return None
+        self._unwritten = True
+        return Delivery(layout, partial(worker.write, piece), self._written)
 
-    def _next_turn(self, layout: Layout) -> Delivery | None:
-        ends = self._turns.look(layout, 0) if self.hurried else self._turns.look(layout)
-        joiner, self._goal = self._turns.joiner(layout), self._goal or ends
-        # A topic that was made anew may end before its offset, so there is always a turn before the goal is reached.
-        has_news = joiner.has_news(ends)
-        self._reached = has_reached(joiner.offsets(), self._goal) and (self._reached or self._took_turn or not has_news)
-        if self._reached:
-            self.checkpoints.apply(layout.name, CaughtUp())
-        if has_news and not (self.hurried and self._reached):
-            return Delivery(layout, self._turns.take, self._applied)
+    def _written(self, _: None) -> None:
+        self._unwritten = False
+
+    def _next_piece(self, worker: Worker) -> Piece | None:
+        if worker.in_turn:
+            if (piece := worker.take()) or worker.in_turn:
+                return piece
+            if self._reached or not worker.has_read:
+                self._rest_until = time.monotonic() + PATIENCE / 2
+        if time.monotonic() >= self._rest_until:
+            self._look(worker)
         return None
 
-    def _applied(self, has_read: bool) -> None:
-        self._took_turn = True
-        if self._reached or not has_read:
-            self._rest_until = time.monotonic() + PATIENCE / 2
+    def _look(self, worker: Worker) -> None:
+        joiner = worker.joiner
+        progress, ends = joiner.progress(), joiner.ends()
+        worker.enlist()
+        self._goal = capped(self._goal, ends)
+        self._reached = progress.has_reached(self._goal) and not joiner.has_new_topic(progress, ends)
+        worker.expire(progress, ends)
+        if self._reached:
+            self.checkpoints.apply(joiner.layout.name, CaughtUp())
+        if joiner.has_news(progress, ends) and not (self.hurried and self._reached):
+            worker.begin(ends)
 
     def news(self) -> str | None:
-        for name in [name for name, flow in self.checkpoints.flows.items() if flow.flowing]:
-            layout = self.checkpoints.layouts[name]
-            if self._turns.joiner(layout).has_news(self._turns.look(layout, 0)):
+        for layout in self._flowing():
+            joiner = self._workplace.worker(layout).joiner
+            if joiner.has_news(joiner.progress(), joiner.ends()):
                 return "an input has new records"
         return None
 
     def close(self) -> None:
-        self._turns.close()
+        self._workplace.close()
