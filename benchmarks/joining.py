@@ -1,6 +1,7 @@
-"""The join's pairing on three stores, its speed with one worker and with two, and its memory with many records waiting."""
+"""A join's speed with one worker and two, its pairing on three stores, and its memory with many records waiting."""
 
 import asyncio
+import gc
 import json
 import multiprocessing
 import selectors
@@ -130,7 +131,7 @@ def on_the_store(url, work):
         store.advance(Progress([{"rows": at}, {}]))
 
     with PendingRecords(url, "bench", "pairs", threading.Event()) as store:
-        store.start_again(str(uuid.uuid4()))
+        store.start_again(str(uuid.uuid4()), Progress())
         assert store.locks.take(None)
         return rate(work, store.fetch, commit, store.flush)
 
@@ -188,7 +189,10 @@ def filled_topics(pairs):
 
 
 def with_workers(rig, url, count, pairs):
-    """Real followers, held back until all have started. Return the seconds, and the CPU seconds of each part."""
+    """Real followers, held back until all have started. Return the seconds, and the CPU seconds of each part.
+
+    The last part is the rest: Kafka, the proxy and this process.
+    """
 
     def cpu():
         own = sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in followers)
@@ -221,7 +225,7 @@ def with_workers(rig, url, count, pairs):
 
 
 def workers(rig, runs):
-    pairs, rounds = rig.rows // 40, {1: [], 2: []}
+    pairs, rounds = rig.rows // 30, {1: [], 2: []}
     _cluster, brokers = filled_topics(pairs)
     with far_away(rig.url) as url:
         for _ in range(runs):
@@ -231,7 +235,7 @@ def workers(rig, runs):
         (rig.root / "trueup.yaml").write_text(DECLARATION)  # the next section finds no proxy
     medians = {count: list(map(statistics.median, zip(*each, strict=True))) for count, each in rounds.items()}
     table(
-        ["Workers", "Records a second", "As fast as one", "CPU s: workers + Postgres + ClickHouse + Kafka and proxy", "Cores busy"],
+        ["Workers", "Records a second", "As fast", "CPU s: workers + Postgres + ClickHouse + rest", "Cores busy"],
         [
             [
                 str(count), f"{2 * pairs / seconds:,.0f}", f"{medians[1][0] / seconds:.2f}x",
@@ -249,6 +253,8 @@ def measure(rig, runs):
 
 def stores(rig, runs):
     work, few = batches(rig.rows // 20, BATCH_ROWS), batches(500, 25)
+    gc.freeze()  # no store pays for collections that walk the generated records
+    gc.set_threshold(50_000)  # as in the `trueup` command
     with far_away(rig.url) as url:
         with psycopg.connect(url, autocommit=True) as connection:
             began = time.perf_counter()

@@ -5,7 +5,7 @@ import pytest
 
 import trueup
 from harness import connect, wait_for
-from joins import START, at, join  # noqa: F401
+from joins import START, Join, at, join  # noqa: F401
 
 # ruff: noqa: F811
 BOTH = ("sent", "acks")
@@ -46,7 +46,9 @@ def test_a_record_later_than_the_grace_is_reported_and_a_longer_grace_pairs_it(j
     join.add("acks", 2, 1), join.add("acks", 2, 3)  # neither can change its key's pair
     project.sync()
     said = project.run("verify").out
-    assert "rollups were compared with its rows" in said and "read to their ends" in said and "cannot reach" not in said
+    assert (
+        "rollups were compared with its rows" in said and "has read its inputs" in said and "cannot reach" not in said
+    )
 
     join.add("acks", 1, 2)
     assert "of acks, partition 1 is set aside: it came later than `grace`" in project.sync(expect=1).err
@@ -82,6 +84,55 @@ def test_a_table_is_asked_for_the_match_of_a_late_record_if_that_is_cheap(join, 
     assert join.differences() == [] and not join.unsent()
 
 
+@pytest.mark.extended
+def test_a_lost_state_is_reported_if_kafka_cannot_give_its_records_again(join):
+    join.start(BOTH)
+    join.add("sent", 1, 0), join.add("acks", 1, 0), join.add("sent", 4, 0)
+    for _ in range(2):  # the built-in cluster keeps 5 MB of a partition
+        join.project.sync()
+        for _ in range(4):
+            join.cluster.send("sent", {"message": 8, "at": at(0), "padding": "x" * 900_000})
+    join.project.sync()
+    join.state.pg(f"TRUNCATE {join.store}")
+    join.add("acks", 4, 1)
+    assert "of sent/0 is set aside: Kafka removed it" in join.project.sync(expect=1).err
+    assert join.differences()[0][0] == "missing"
+
+
+@pytest.mark.extended
+def test_a_restored_backup_and_a_new_column_are_caught_up_from_the_topics(make_project):
+    join = Join(make_project(embedded=True), make_project())
+    join.start(
+        BOTH,
+        pairs="first",
+        unmatched="left",
+        partitioned=True,
+        right={"columns": {"message": "message", "acked_at": "at"}},
+    )
+    join.add("sent", 1, 0), join.add("sent", 2, 0), join.add("acks", 1, 1, "read")
+    join.project.sync()
+    join.start(BOTH, unmatched="left", partitioned=True)
+    assert join.differences() == []
+    backup = join.project.run("backup").out.split()[-1]
+    join.add("acks", 2, 1, "read"), join.add("sent", 3, 0)
+    join.project.sync()
+    join.project.run("restore", backup, "--replace")
+    assert join.differences() == []
+
+
+def test_a_narrower_join_of_topics_keeps_no_row_that_it_would_not_make(join):
+    join.declare(BOTH, unmatched="right")
+    for message, seconds in ((1, 1), (2, 9)):
+        join.add("sent", message, 0), join.add("acks", message, seconds)
+    join.add("acks", 3, 0)
+    join.start(BOTH, unmatched="right")
+    join.start(BOTH, unmatched="left", within="5s")
+    assert join.differences() == []
+    join.declare(BOTH, right={"where": {"device": "read"}})
+    assert "the records that this leaves out would stay" in join.project.run("plan", expect=2).err
+
+
+@pytest.mark.extended
 def test_a_wrong_clock_does_not_move_the_watermark(join):
     join.start(grace="1m")
     join.add("sent", 1, 0)
@@ -121,6 +172,7 @@ def test_late_commits_bad_records_and_the_checks(join):
     assert node.child_keys == {dg.AssetKey(["clickhouse", "deliveries"])}
 
 
+@pytest.mark.extended
 def test_all_pairs_are_verified_repaired_and_erased(join):
     project = join.project
     join.start(pairs="all", unmatched="both")
@@ -175,6 +227,7 @@ def test_real_records(join):
     assert "pairs would count twice" in project.run("plan", expect=2).err
 
 
+@pytest.mark.extended
 def test_a_table_with_epoch_times_and_a_filter(join):
     project, seconds = join.project, int(START.timestamp())
     project.pg("CREATE TABLE raw (id serial PRIMARY KEY, message bigint, device text, at numeric, kind int)")

@@ -143,10 +143,9 @@ def test_a_released_join_of_topics_keeps_its_pending_records_and_its_offsets(joi
     project.sync()
     assert join.differences() == [] and project.ch("SELECT count(latency_ms) FROM deliveries") == [(4,)]
     assert join.kept() == {1, 2, 3}, "the topics were read again"
-    path = f"{released}:{PROGRAM.parent}"
     join.declare(("sent", "acks"), unmatched="left")
-    said = project.shell("-c", COMMANDS, released, "sync", program=sys.executable, PYTHONPATH=path, expect=None)
-    assert "was not made by this release" in said.out + said.err
+    said = project.shell("-m", "trueup", "sync", program=sys.executable, PYTHONPATH=str(released), expect=2).err
+    assert "was not made by this release" in said
 
 
 def test_sync_replaces_the_released_macros(project, released):

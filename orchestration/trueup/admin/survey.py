@@ -9,8 +9,8 @@ from trueup.admin.resolve import Resolver
 from trueup.admin.resolve_shards import resolved_shards
 from trueup.days import days_ago
 from trueup.errors import TransientError, TrueupError
-from trueup.progress import log
 from trueup.schema.changes import succeeding
+from trueup.schema.joins import SIDES
 from trueup.schema.layout import Layout
 from trueup.schema.names import without_only
 from trueup.schema.relation import Relation
@@ -67,19 +67,20 @@ def _check_join(workspace: Workspace, was: Layout, layout: Layout) -> None:
     if not (was.join and layout.join) or layout.is_query:
         return
 
-    def records(each: Layout) -> dict[str, str]:
+    def records(each: Layout) -> list[tuple[str, str, str]]:
         assert each.join
-        return {name: each.column(name).source_type for given in each.join.inputs for name in given.fields}
+        fields = [item for given in each.join.inputs for item in given.fields.items()]
+        return [(name, field, each.column(name).source_type) for name, field in fields]
+
+    def refuse(problem: str, *path: str) -> None:
+        mend = "and its rows cannot be made again from the inputs. Give the table a new name"
+        raise workspace.file.error(("sources", layout.source, *path), f"{problem} in {layout.name}, {mend}")
 
     if was.join.all_pairs != layout.join.all_pairs or (layout.join.all_pairs and records(was) != records(layout)):
-        raise workspace.file.error(
-            ("sources", layout.source, "pairs"),
-            f"this changes the key of each row of {layout.name}, and its stored rows cannot be made again from the "
-            "inputs, so pairs would count twice. Give the table a new name",
-        )
-    narrowed = layout.join.within < was.join.within or layout.join.kept != was.join.kept
-    if narrowed or [each.where for each in was.join.inputs] != [each.where for each in layout.join.inputs]:
-        log.warning("%s: rows that the join would no longer make stay. To drop them, rename the table", layout.name)
+        refuse("this changes each row's key, so pairs would count twice", "pairs")
+    for side, old, new in zip(SIDES, was.join.inputs, layout.join.inputs, strict=True):
+        if any(field not in old.where or set(old.where[field]) - set(values) for field, values in new.where.items()):
+            refuse("the records that this leaves out would stay", side, "where")
 
 
 def _following(was: Layout, layout: Layout) -> Layout:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trueup.quoting import ch_names
+from trueup.quoting import ch_name, ch_names
 from trueup.schema.joins import JoinPlan
 from trueup.schema.matching import group_ids, index_of
 from trueup.schema.types import Column
@@ -60,6 +60,15 @@ def merge(writer: Writer, rows: pa.Table) -> pa.Table:
         stored, wanted = writer.stored(rows.select(key)), _first_of_each(rows, key)
     true_up(writer, stored, wanted)
     return rows.filter(is_pair(plan, rows))
+
+
+def cancel_unwanted(writer: Writer) -> None:
+    """The rows that a shorter `within` or another `unmatched` rules out. Reading the inputs again removes none."""
+    plan = writer.layout.join
+    assert plan
+    left, right = (f"toUnixTimestamp64Micro({ch_name(given.time)})" for given in plan.inputs)
+    alone = f"if({right} IS NULL, {plan.kept[0]}, {plan.kept[1]})"
+    writer.cancel_all(but=f"ifNull(abs({left} - {right}) <= {plan.within}, {alone})")
 
 
 def _first_of_each(rows: pa.Table, key: list[str]) -> pa.Table:

@@ -84,12 +84,12 @@ class PendingRecords(PostgresStore):
         saved = dict(self._reader.rows("SELECT key, value FROM {table} WHERE key >= 'p' AND key < 'q'"))
         return formats.progress_in(saved) if saved.get(formats.SHAPE) == formats.shape_value(shape) else None
 
-    def start_again(self, shape: str) -> None:
+    def start_again(self, shape: str, start: Progress) -> None:
         """Unless another worker just has."""
         with self.locks.alone():
             if not self.progress(shape):
                 self._writer.rows("TRUNCATE {table}")
-                self._writer.write({formats.SHAPE: formats.shape_value(shape)})
+                self._writer.write({formats.SHAPE: formats.shape_value(shape), **formats.progress_values(start)})
 
     def fetch(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
         """These entries, and the horizon. That is read last, so it covers whatever had expired of them."""

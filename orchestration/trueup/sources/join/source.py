@@ -29,7 +29,7 @@ from trueup.sources.join.catalog import JoinCatalog
 from trueup.sources.join.entries import FIRST_COLUMN, Record
 from trueup.sources.join.health import health_of
 from trueup.sources.join.joiner import Joiner
-from trueup.sources.join.merging import is_pair
+from trueup.sources.join.merging import cancel_unwanted, is_pair
 from trueup.sources.join.output import Output
 from trueup.sources.join.progress import LOWEST, Offsets
 from trueup.sources.join.stream import JoinStream
@@ -122,6 +122,8 @@ class JoinSource(BackedSource):
 
     def prepare(self, writer: Writer, flow: Flow, *, empty: bool) -> Start:
         """The inputs are read from their beginnings."""
+        if not empty and not self.behind and flow.shape != writer.state.shape(writer.layout):
+            cancel_unwanted(writer)
         return Start(exact=empty)
 
     def stream(self, checkpoints: Checkpoints, wake: threading.Event, *, hurried: bool) -> Stream:
@@ -195,14 +197,10 @@ class JoinSource(BackedSource):
         if self.behind:
             return None
         joiner = self._onlooker(layout)
-        is_read = (
-            "have been read to their ends"
-            if not joiner.has_news(joiner.progress(), joiner.ends())
-            else "have unread records"
-        )
+        has_news = joiner.has_news(joiner.progress(), joiner.ends())
         return (
-            f"has inputs that exist and {is_read}, and its rollups were compared with its rows. The rows were not "
-            f"compared with the inputs, as {self.why_unprovable}"
+            f"has {'not yet ' if has_news else ''}read its inputs to their ends, and its rollups were compared with "
+            f"its rows. The rows were not compared with the inputs, as {self.why_unprovable}"
         )
 
     @contextmanager

@@ -17,6 +17,11 @@ from trueup.workspace.folder import Workspace
 from trueup.workspace.sources import Debezium
 
 _PEEK_SECONDS = 10
+_REMOVED = "Kafka removed it before it was read"
+_REMOVED_BEFORE_REPLAY = (
+    "Kafka removed it before it was read, or read again. The table keeps the rows that it has, but lacks any other "
+    "pair of those records"
+)
 
 
 class TopicInput(Input):
@@ -70,7 +75,9 @@ class TopicInput(Input):
             first, start = self._extents[name].first, starts.get(name, self._extents[name].first)
             at[name] = start if start in self._extents[name] else first
             if start < first:
-                bad[f"the range of offsets {start} to {first - 1} of {name}"] = "Kafka removed it before it was read"
+                bad[f"the range of offsets {start} to {first - 1} of {name}"] = (
+                    _REMOVED if start else _REMOVED_BEFORE_REPLAY
+                )
         return at, bad
 
     def _messages(self, at: Places, ends: Places) -> tuple[list[Message], Places]:

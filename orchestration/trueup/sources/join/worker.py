@@ -86,7 +86,7 @@ class Worker:
         self._shape = joiner.shape
         if not self._pending.progress(self._shape):
             self._require_layout()
-            self._pending.start_again(self._shape)
+            self._pending.start_again(self._shape, self._beginning())
         if not self._locks.take(share) or not (start := self._pending.progress(self._shape)):
             return
         in_turn = 0
@@ -99,6 +99,14 @@ class Worker:
             return is_short and not joiner.source.stop.is_set() and self._locks.place() == place
 
         yield from pieces(joiner, start, ends, carry_on)
+
+    def _beginning(self) -> Progress:
+        """A new table starts wherever its topics do. One with rows may need what Kafka has removed, and says so."""
+        joiner, clickhouse = self.joiner, self.joiner.source.ledger.clickhouse
+        if not clickhouse.rows(f"SELECT 1 FROM {clickhouse.table(joiner.layout.raw)} LIMIT 1"):
+            return Progress()
+        sides = zip(joiner.plan.inputs, joiner.partitions, strict=True)
+        return Progress([dict.fromkeys(names, 0) if given.topic else {} for given, names in sides])
 
     def _require_layout(self) -> None:
         """A worker that has missed a migration must not empty the store of those that have not."""
