@@ -232,7 +232,6 @@ def workers(rig, runs):
             for count, timings in rounds.items():
                 rig.fresh(TOPICS.format(brokers=brokers, state=url))
                 timings.append(with_workers(rig, url, count, pairs))
-        (rig.root / "trueup.yaml").write_text(DECLARATION)  # the next section finds no proxy
     medians = {count: list(map(statistics.median, zip(*each, strict=True))) for count, each in rounds.items()}
     table(
         ["Workers", "Records a second", "As fast", "CPU s: workers + Postgres + ClickHouse + rest", "Cores busy"],
