@@ -95,3 +95,4 @@ class KafkaSink(Sink):
         """What is still queued was never reported as sent."""
         self._producer.purge()
         self._producer.flush(0)
+        del self._producer  # its callbacks refer to this, so its threads would otherwise run until a collection
