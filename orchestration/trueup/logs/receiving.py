@@ -57,6 +57,9 @@ class Receiver:
             piece = reader.of_json(b"\n".join([*own, b""]), np.arange(start, start + len(own)))
             tables += [piece.rows] if len(piece.rows) else []
             bad += piece.bad
+            if len(piece.rows) + len(piece.bad) < len(own):  # a file's blank line is skipped, but this one was sent
+                blank = (n for n, each in enumerate(own, start) if not each.strip() and lengths[n] <= LONGEST_LINE)
+                bad += [BadLine(n + 1, "it is empty", b"") for n in blank]
             if piece.untimed and not self._has_warned:
                 self._has_warned = True
                 log.warning("%s: lines with no %r get the time of arrival, and `%s`", stream.name, stream.time, ARRIVAL)

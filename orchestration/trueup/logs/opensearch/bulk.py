@@ -3,15 +3,17 @@
 from collections import defaultdict
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
 import orjson
 
 from trueup.errors import TransientError, TrueupError
 from trueup.logs.columns import GIVEN_ID
 from trueup.logs.opensearch.errors import RefusedError, failure
 from trueup.logs.opensearch.indices import Indices
+from trueup.logs.receiving import Received
 
 _CREATED = {"result": "created", "status": 201}
 
@@ -25,7 +27,7 @@ class Written:
     stored: list[Future[None]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Action:
     verb: str
     index: str
@@ -56,54 +58,66 @@ def _with_id(document: bytes, given: str) -> bytes:
     return orjson.dumps({GIVEN_ID: given})[:-1] + (b"" if rest.startswith(b"}") else b",") + rest
 
 
-def _read(body: bytes, index: str) -> tuple[list[_Action], list[bytes]]:
-    """Most requests repeat one action, so each is parsed once."""
-    actions, documents, known = list[_Action](), list[bytes](), dict[bytes, _Action]()
-    for line in (lines := iter(body.split(b"\n"))):
-        if (action := known.get(line)) is None:
-            if not line.strip():
-                continue
-            action = known[line] = _action(line, index)
-        document = b"" if action.verb == "delete" else next(lines, b"")
-        if not document or document.isspace():
-            document = b"null"  # a file's blank line is skipped, but this one has to be refused
-        actions.append(action)
-        documents.append(document if action.id is None else _with_id(document, action.id))
-    return actions, documents
+@dataclass
+class _Run:
+    """Documents that follow each other under the same action."""
+
+    action: _Action
+    documents: list[bytes]
+    items: bytes = b""
+
+
+def _runs(body: bytes, index: str) -> list[_Run]:
+    lines, runs, last = body.split(b"\n"), list[_Run](), None
+    is_one_run = len(lines) % 2 and not lines[-1] and len(set(lines[:-1:2])) == 1 and lines[0].strip()
+    if is_one_run and (action := _action(lines[0], index)).verb != "delete" and action.id is None:
+        return [_Run(action, lines[1::2])]  # as most requests are
+    for line in (rest := iter(lines)):
+        if line.strip():
+            if line != last:
+                runs.append(_Run(_action(last := line, index), []))
+            action = runs[-1].action
+            document = b"" if action.verb == "delete" else next(rest, b"")
+            runs[-1].documents.append(document if action.id is None else _with_id(document, action.id))
+    return runs
 
 
 def bulk(indices: Indices, index: str, body: bytes) -> Written:
-    actions, documents = _read(body, index)
-    items, stored, has_errors, places = [b""] * len(actions), list[Future[None]](), False, defaultdict(list)
-    for place, action in enumerate(actions):
-        places[action.index if action.verb in ("index", "create") else None].append(place)
-    for name, own in places.items():
+    runs, stored, has_errors = _runs(body, index), list[Future[None]](), False
+    by_index = defaultdict[str | None, list[_Run]](list)
+    for run in runs:
+        by_index[run.action.index if run.action.verb in ("index", "create") else None].append(run)
+    for name, own in by_index.items():
         try:
             if name is None:
                 raise RefusedError(400, "illegal_argument_exception", "Lines cannot be changed. See `trueup erase`")
-            received = indices.receiver(name).receive([documents[place] for place in own], "_bulk")
+            received = indices.receiver(name).receive([*chain.from_iterable(run.documents for run in own)], "_bulk")
         except TransientError:
             raise
         except TrueupError as error:
             has_errors = True
-            for place in own:
-                items[place] = actions[place].failed(error)
+            for run in own:
+                run.items = b",".join([run.action.failed(error)] * len(run.documents))
             continue
         stored.append(received.stored)
-        last, before = None, b""
-        for number, place in enumerate(own, received.first_id):
-            if (action := actions[place]) is not last:
-                last, before = action, _item_start(action.verb, name)
-            items[place] = before + (b'"%d"}}' % number if action.id is None else orjson.dumps(action.id) + b"}}")
-        for number, reason in received.refused.items():
-            items[own[number]], has_errors = actions[own[number]].failed(_unreadable(reason)), True
-    errors = b"true" if has_errors else b"false"
-    return Written(200, b'{"took":0,"errors":%s,"items":[%s]}' % (errors, b",".join(items)), stored)
+        has_errors |= bool(received.refused)
+        for run, start in zip(own, accumulate((len(run.documents) for run in own), initial=0), strict=False):
+            run.items = _items(run.action, received, range(start, start + len(run.documents)))
+    items, errors = b",".join(run.items for run in runs), b"true" if has_errors else b"false"
+    return Written(200, b'{"took":0,"errors":%s,"items":[%s]}' % (errors, items), stored)
 
 
-@lru_cache(256)
-def _item_start(verb: str, index: str) -> bytes:
-    return orjson.dumps({verb: {"_index": index, **_CREATED}})[:-2] + b',"_id":'
+def _items(action: _Action, received: Received, places: range) -> bytes:
+    before = orjson.dumps({action.verb: {"_index": action.index, **_CREATED}})[:-2] + b',"_id":'
+    if action.id is None and not received.refused:  # one call spells all the ids
+        ids = orjson.dumps(np.arange(places.start, places.stop) + received.first_id, option=orjson.OPT_SERIALIZE_NUMPY)
+        return before + b'"' + ids[1:-1].replace(b",", b'"}},' + before + b'"') + b'"}}'
+    return b",".join(
+        action.failed(_unreadable(received.refused[place]))
+        if place in received.refused
+        else before + orjson.dumps(action.id or str(received.first_id + place)) + b"}}"
+        for place in places
+    )
 
 
 def _unreadable(reason: str) -> RefusedError:
@@ -111,7 +125,7 @@ def _unreadable(reason: str) -> RefusedError:
 
 
 def one_document(indices: Indices, index: str, given_id: str, body: bytes) -> Written:
-    document = body.strip().replace(b"\n", b"\r") or b"null"  # to JSON, both are white space
+    document = body.strip().replace(b"\n", b"\r")  # to JSON, both are white space
     received = indices.receiver(index).receive([_with_id(document, given_id) if given_id else document], "_doc")
     if received.refused:
         raise _unreadable(received.refused[0])
