@@ -100,6 +100,7 @@ def test_a_file_that_is_written_and_compacted_while_another_compactor_starts_cou
 
 
 @pytest.mark.xdist_group("s3")
+@pytest.mark.extended
 def test_workers_on_lambda_are_retried_and_a_partial_answer_is_an_error(tmp_path, s3, monkeypatch):
     rng = random.Random(2)
     with lambda_stand_in() as server:
@@ -175,6 +176,7 @@ def test_files_as_people_save_them_and_lines_that_are_set_aside(cli):
         ('"a', "not closed"),
         ("a OR", "lacks a word"),
         ("a~2", "not supported"),
+        ("_tu_time:1", "Trueup's own"),
         ("(" * 99, "nested"),
     ):
         assert problem in cli.run("logs", "search", "app", query, expect=2).err

@@ -10,7 +10,7 @@ from typing import Any
 
 from trueup.errors import TrueupError
 from trueup.logs import syntax
-from trueup.logs.columns import GIVEN_ID, ID, TIME, related
+from trueup.logs.columns import GIVEN_ID, ID, TIME, asked_for, related
 from trueup.logs.compact import Compacted, compact
 from trueup.logs.conditions import Condition, all_of, time_is
 from trueup.logs.ingest import Ingested, ingest
@@ -115,7 +115,7 @@ class Logs:
         names = ["bucket", *by, "count", *asked] if buckets else [*by, "count", *asked]
         if len(set(names)) < len(names):
             raise TrueupError("The result has its own `count` and `bucket`, so it cannot also be grouped by one.")
-        keys = (*([Key(TIME, buckets.step)] if buckets else []), *map(Key, by))
+        keys = (*([Key(TIME, buckets.step)] if buckets else []), *map(Key, map(asked_for, by)))
         labels = [buckets.start if buckets and key.step else None for key in keys]
         tallies = tuple(dict.fromkeys([Tally(keys), *(Tally(keys, m.keeps, m.field) for m in asked.values())]))
         answer, warnings = self._ask(Question(self._condition(query, since, until), tallies=tallies), workers)

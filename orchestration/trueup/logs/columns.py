@@ -8,6 +8,9 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trueup.errors import TrueupError
+from trueup.workspace.scalars import RESERVED_PREFIX
+
 TIME = "_tu_time"
 """Unix microseconds. The line's own time field is kept as it came."""
 ID = "_tu_id"
@@ -29,6 +32,15 @@ class Variant(NamedTuple):
     @property
     def field(self) -> str:
         return ".".join(self.keys)
+
+
+def asked_for(field: str) -> str:
+    """A name that a user gave."""
+    if field.startswith(RESERVED_PREFIX):
+        raise TrueupError(
+            f"No line has a field {field[:40]!r}: names that start with {RESERVED_PREFIX} are Trueup's own."
+        )
+    return field
 
 
 def field_of(column: pa.Field) -> str:

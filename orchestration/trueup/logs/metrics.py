@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from trueup.errors import TrueupError
+from trueup.logs.columns import asked_for
 from trueup.logs.tallies import Keeps, Numbers, Totals
 
 
@@ -20,7 +21,7 @@ class Metric:
 
 def metric(text: str) -> Metric:
     found = re.fullmatch(r"\s*([\w.]+)\s*\(\s*(.+?)\s*\)\s*", text)
-    name, field = (found[1].lower(), found[2]) if found else ("", "")
+    name, field = (found[1].lower(), asked_for(found[2])) if found else ("", "")
     if name in ("avg", "sum", "min", "max"):
         return Metric("totals", field, lambda totals: attrgetter(name)(totals or Totals()))
     if name in ("count_distinct", "cardinality"):

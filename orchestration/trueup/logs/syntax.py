@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from trueup.errors import TrueupError
+from trueup.logs.columns import asked_for
 from trueup.logs.conditions import EVERYTHING, Condition, all_of, any_of, equals, glob, negated, regex, time_is, words
 from trueup.logs.terms import tokens
 from trueup.logs.times import typed_time
@@ -39,7 +40,7 @@ def parse(
     while query[at:].strip():
         is_value = bool(found) and isinstance(found[-1], _Field)
         if not is_value and (token := field.match(query, at)):
-            found.append(_Field(_plain(token[1][:-1])))
+            found.append(_Field(asked_for(_plain(token[1][:-1]))))
         elif token := other.match(query, at):
             found.append(_WORDS.get(token[1], token[1]))
         else:
@@ -117,7 +118,7 @@ class _Parser:
     def _of_field(self, named: str, token: str) -> Condition:
         field = named.removesuffix(_EXACT)
         if field == "_exists_" or token == "*":
-            return Condition("exists", _plain(token).removesuffix(_EXACT) if field == "_exists_" else field)
+            return Condition("exists", asked_for(_plain(token).removesuffix(_EXACT) if field == "_exists_" else field))
         if bounds := _RANGE.fullmatch(token):
             ends = [({"[": ">=", "{": ">"}[bounds[1]], bounds[2]), ({"]": "<=", "}": "<"}[bounds[4]], bounds[3])]
             limits = [compared(field, op, _plain(text), self._times) for op, text in ends if text != "*"]

@@ -11,6 +11,7 @@ from typing import Any
 
 from trueup.errors import TrueupError
 from trueup.logs import syntax
+from trueup.logs.columns import asked_for
 from trueup.logs.conditions import EVERYTHING, NOTHING, Condition, all_of, any_of, equals, glob, negated, time_is, words
 from trueup.logs.opensearch.indices import Scope
 from trueup.logs.terms import tokens
@@ -53,7 +54,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def plain_field(name: Any) -> str:
-    return str(name).removesuffix(".keyword")
+    return asked_for(str(name).removesuffix(".keyword"))
 
 
 def instant(value: Any, format_: str = "", zone: str = "UTC", *, round_up: bool = False) -> int:
