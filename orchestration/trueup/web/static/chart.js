@@ -66,7 +66,11 @@ export function chart({ title, buckets, zone, series, describe, zoom }) {
       },
     },
     axes: [
-      { ...axis, grid: { show: false }, space: (/** @type {Loose} */ plot) => Math.max(70, (0.9 * (plot.width - 80)) / times.length) },
+      {
+        ...axis,
+        grid: { show: false },
+        space: (/** @type {Loose} */ plot) => Math.max(70, (0.9 * (plot.width - 80)) / times.length),
+      },
       { ...axis, values: (/** @type {Loose[]} */ ...[, ticks]) => ticks.map(compact.format) },
     ],
     series: [
