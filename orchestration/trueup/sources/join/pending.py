@@ -108,16 +108,13 @@ class PendingRecords(PostgresStore):
                 f"the key {key[:200]} has more than {LONGEST_VALUE >> 20} MB of records that can still pair. In source "
                 f"{self._source}, leave it out with `where`, add a column to `match`, or shorten `within` and `grace`"
             )
-        self._commit_soon(changes)
-
-    def advance(self, reached: Progress) -> None:
-        """It commits no sooner than the entries that were kept before it."""
-        self._commit_soon(formats.progress_values(reached))
-
-    def _commit_soon(self, changes: Mapping[bytes, bytes]) -> None:
         with self._lock:
             self._queue(changes, 0)
             self._send()
+
+    def advance(self, reached: Progress) -> None:
+        """It commits with the next entries or the next flush, so never before the entries that were kept earlier."""
+        self._queue(formats.progress_values(reached), 0)
 
     def expire(self, horizon: int) -> None:
         """The horizon commits first, so whoever misses an entry can tell why."""

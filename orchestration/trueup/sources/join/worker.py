@@ -1,7 +1,7 @@
 """One process's part in a join.
 
-A batch's entries commit first, its rows go to ClickHouse and to the output next, and its offsets commit last. So a
-crash reads some records again, and the rows that they give change nothing.
+A batch's offsets commit last, once its entries are in the store and its rows in ClickHouse and the output. So a crash
+reads some records again, and the rows that they give change nothing.
 """
 
 import threading
