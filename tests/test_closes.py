@@ -473,7 +473,7 @@ def test_erase_removes_the_rows_behind_adjustments_and_never_a_line(project):
 
 def test_a_tenant_reads_only_its_own_lines(project, monkeypatch):
     project.pg(f"{TABLE}; ALTER TABLE usage ALTER tokens TYPE bigint; CREATE TABLE other (id int PRIMARY KEY)")
-    project.start(declared() | {"other": None})
+    project.start(declared() | {"other": {"tenant": "id"}})
     close(project, "it's {first}", 10)
     late(project, 500, 12, tokens=2**62)
     late(project, 501, 12, account=2)
