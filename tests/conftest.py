@@ -3,6 +3,7 @@ import os
 import re
 import secrets
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -22,6 +23,8 @@ _run, _numbers = secrets.token_hex(3), itertools.count()  # several runs may sha
 # Tests kill processes, never the machine, so neither database need wait for the disk.
 _MEMORY = Path("/dev/shm")
 QUICK = {"fsync": "off", "max_prepared_transactions": "2"}
+# In a background job SIGINT is ignored. Dagster copies that to SIGTERM, and then cannot end the processes it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _discard(postgres):

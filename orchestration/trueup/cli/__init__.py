@@ -77,7 +77,9 @@ def main() -> None:
     _start_and_end_quickly()
     log.addHandler(_ToConsole())
     log.setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts a background job with SIGINT ignored. Dagster would inherit that, and then ignore `down` too.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         app()
     except (TrueupError, OSError) as error:
