@@ -8,11 +8,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import dagster as dg
 import pytest
+from dagster.components.testing import create_defs_folder_sandbox
 
 import sample_events as events
 from outages import OwnClickHouse
 from sample_events import DAY
 from trueup.admin import dbt_files
+from trueup.component import TrueupComponent
 from trueup.defs import build_definitions, following
 from trueup.defs.graph import RANGE_END, RANGE_START
 from trueup.defs.once import build_everything
@@ -103,6 +105,19 @@ def test_definitions_load_with_no_connection_and_no_secret(project):
         assert [
             (column.decode(), kind.decode().replace("LowCardinality(String)", "String")) for column, kind in live
         ] == declared
+
+
+def test_a_dg_project_loads_the_component_with_every_job(project):
+    events.create(project)
+    project.declare(events.declaration())
+    project.run("plan")
+    contents = {"type": "trueup.component.TrueupComponent", "attributes": {"workspace": str(project.root)}}
+    with create_defs_folder_sandbox() as sandbox:
+        sandbox.scaffold_component(TrueupComponent, defs_yaml_contents=contents)
+        with sandbox.build_all_defs() as loaded:
+            jobs = {each.name for each in loaded.resolve_all_job_defs()}
+    assert "trueup_verify" in jobs
+    assert jobs == {each.name for each in build_definitions(project.root).resolve_all_job_defs()}
 
 
 def test_materializing_builds_from_nothing_and_a_backfill_mends_only_its_days(project, instance):

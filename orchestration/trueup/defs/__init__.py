@@ -28,6 +28,8 @@ def build_definitions(root: Path) -> dg.Definitions:
     of_tables = dg.Definitions(
         assets=assets,
         asset_checks=asset_checks,
+        # A component copies an unlisted job for each schedule and sensor that has it, and the copies then clash.
+        jobs=[verify] if graph.layouts else [],
         sensors=sensors.all_sensors(graph, [key for each in with_checks for key in each.check_keys], verify),
         schedules=[*automation.all_schedules(graph, models, verify), *closes.close_schedules(graph)],
     )
