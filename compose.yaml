@@ -12,6 +12,7 @@ x-trueup: &trueup
     DAGSTER_DATABASE_URL: postgresql+psycopg2://postgres:${POSTGRES_PASSWORD}@postgres:5432/dagster
     DEMO_CLICKHOUSE_URL: http://trueup:${CLICKHOUSE_PASSWORD:?set it in .env}@clickhouse:8123
     TRUEUP_MASK_SECRET: ${TRUEUP_MASK_SECRET:?set it in .env}
+    TRUEUP_TOKEN_SECRET: ${TRUEUP_TOKEN_SECRET:?set it in .env}
   depends_on:
     first-sync: {condition: service_completed_successfully}
 
@@ -104,6 +105,14 @@ services:
     healthcheck:
       <<: *patient
       test: [CMD, dagster-daemon, liveness-check]
+
+  page:
+    <<: *trueup
+    command: [trueup, serve, --host, 0.0.0.0, --port, "8000"]
+    ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      <<: *patient
+      test: [CMD, python, -c, 'import httpx; httpx.get("http://127.0.0.1:8000").raise_for_status()']
 
   dbt-docs:
     <<: *trueup

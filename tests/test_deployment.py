@@ -30,7 +30,8 @@ def compose_config(**secrets):
 
 
 def services():
-    config = compose_config(POSTGRES_PASSWORD="one", CLICKHOUSE_PASSWORD="two", TRUEUP_MASK_SECRET="3" * 32)
+    keys = {"TRUEUP_MASK_SECRET": "3" * 32, "TRUEUP_TOKEN_SECRET": "4" * 32}
+    config = compose_config(POSTGRES_PASSWORD="one", CLICKHOUSE_PASSWORD="two", **keys)
     assert config.returncode == 0, config.stderr
     return json.loads(config.stdout.replace("$$", "$"))["services"]
 
@@ -109,7 +110,7 @@ def test_the_stack_s_own_commands_and_health_checks_as_plain_processes(tmp_path,
         "http://trueup:two@clickhouse:8123": clickhouse_url,
         "0.0.0.0": "127.0.0.1",
         '"--grpc-host", "dagster-code"': '"--grpc-host", "127.0.0.1"',
-    } | {port: str(free_port()) for port in ("3000", "4000", "8080", "9464")}
+    } | {port: str(free_port()) for port in ("3000", "4000", "8000", "8080", "9464")}
     stack = json.loads(re.sub("|".join(map(re.escape, here)), lambda found: here[found[0]], json.dumps(services())))
     base = {"DAGSTER_HOME": str(home), "PATH": f"{TRUEUP.parent}:{os.environ['PATH']}"}
     env, started = base | stack["traffic"]["environment"], []
@@ -126,6 +127,7 @@ def test_the_stack_s_own_commands_and_health_checks_as_plain_processes(tmp_path,
             "dagster-code",
             "dagster-webserver",
             "dagster-daemon",
+            "page",
             "dbt-docs",
             "metrics",
         ):
@@ -138,6 +140,11 @@ def test_the_stack_s_own_commands_and_health_checks_as_plain_processes(tmp_path,
         first = project.shell("sql", f"{QUESTION} ORDER BY 1", **env).out
         wait_for(lambda: project.shell("sql", f"{QUESTION} ORDER BY 1", **env).out != first, "the numbers to move", 200)
         project.shell("verify", "webhook_events", **env)
+        operator = {"Authorization": f"Bearer {project.shell('token', '--operator', **env).out.strip()}"}
+        assert (
+            "webhook_events"
+            in httpx.get(f"http://127.0.0.1:{here['8000']}/v1/status", headers=operator, timeout=60).text
+        )
         assert not (workspace / ".trueup").exists()
         assert_a_run_can_be_terminated(here["3000"])
         secrets = [urlsplit(url).password for url in (own_postgres.url(), clickhouse_url)]

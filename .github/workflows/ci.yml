@@ -51,6 +51,7 @@ jobs:
           echo "::add-mask::$password"
           printf 'POSTGRES_PASSWORD=%s\nCLICKHOUSE_PASSWORD=%s\n' "$password" "$password" > .env
           echo "TRUEUP_MASK_SECRET=$(openssl rand -hex 32)" >> .env
+          echo "TRUEUP_TOKEN_SECRET=$(openssl rand -hex 32)" >> .env
           echo "TRUEUP_TEST_CLICKHOUSE_URL=http://trueup:$password@127.0.0.1:8123" >> "$GITHUB_ENV"
       - name: Start the stack and prove the demo
         run: |
