@@ -23,6 +23,7 @@ SECRET = "0123456789abcdef" * 3
 MARKUP = '=1+1<img src=x onerror="document.title=1">\''
 BIG = 1800000000000001802
 TABLES = """
+countries: {}  # it has no time, so the page opens on the next one
 orders:
   time: placed_at
   tenant: shop
@@ -33,6 +34,7 @@ orders:
 """
 # Twelve recent days, and the night on which New York's clocks went back.
 SCHEMA = f"""
+CREATE TABLE countries (code text PRIMARY KEY);
 CREATE TABLE orders (
     id bigint PRIMARY KEY, shop int NOT NULL, status text, total numeric(10, 2), placed_at timestamptz
 );

@@ -175,7 +175,8 @@ function caution(table) {
  * @returns {View}
  */
 export function explore(catalog) {
-  const table = catalog.tables.find((each) => each.name === (get("table") || each.name));
+  const first = catalog.tables.find((each) => each.time) ?? catalog.tables[0]; // only a table with a time has a chart
+  const table = get("table") ? catalog.tables.find((each) => each.name === get("table")) : first;
   if (!table) {
     const why = get("table")
       ? `This token cannot read a table named ${get("table")}.`
