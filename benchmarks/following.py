@@ -58,7 +58,13 @@ def writes(rig):
         thread.join()
 
 
-def delays(rig, clickhouse, count_of_tenant_0, seconds):
+def delays(rig, clickhouse, count_of_tenant_0, runs, seconds=30):
+    """The median run's changes a second, p50 and p99."""
+    rate, *taken = np.median([one_run(rig, clickhouse, count_of_tenant_0, seconds) for _ in range(runs)], axis=0)
+    return [f"{rate:,.0f}", *(f"{1000 * each:,.0f} ms" for each in taken)]
+
+
+def one_run(rig, clickhouse, count_of_tenant_0, seconds):
     """Each commit counts as visible when the first query that shows it has returned. Queries are 40 ms apart."""
     before, looks = int(clickhouse.value(count_of_tenant_0)), []
     with writes(rig) as commits:
@@ -70,7 +76,9 @@ def delays(rig, clickhouse, count_of_tenant_0, seconds):
             time.sleep(0.04)
     measured = range(first, bisect.bisect(commits, deadline))
     taken = [looks[bisect.bisect(looks, n, key=lambda look: look[0])][1] - commits[n] for n in measured]
-    return [f"{10 * len(taken) / seconds:,.0f}", *(f"{np.percentile(taken, p) * 1000:,.0f} ms" for p in (50, 99))]
+    while int(clickhouse.value(count_of_tenant_0)) - before < len(commits):
+        time.sleep(0.1)  # or the next run would count the last of these commits as its own
+    return [10 * len(taken) / seconds, *np.percentile(taken, [50, 99])]
 
 
 @contextmanager
@@ -100,23 +108,23 @@ def after_quiet(rig, runs, minutes=5):
     rig.trueup("sync")
     rig.settle()
     with dagster(rig):
-        busy = delays(rig, rig.clickhouse, OF_TENANT_0, 60)
+        busy = delays(rig, rig.clickhouse, OF_TENANT_0, runs)
         first = f"{1000 * np.median([first_change(rig, 60 * minutes) for _ in range(runs)]):,.0f} ms"
     rig.trueup("detach")
     rig.postgres.execute(f"DELETE FROM events WHERE id > {rig.rows}")
     table([f"The first change after {minutes} quiet minutes", "p99 while busy"], [[first, busy[-1]]])
 
 
-def delay(rig, _runs, seconds=60):
+def delay(rig, runs):
     rig.with_events()
     rig.trueup("sync")
     rig.settle()
     with dagster(rig):
-        ours = delays(rig, rig.clickhouse, OF_TENANT_0, seconds)
+        ours = delays(rig, rig.clickhouse, OF_TENANT_0, runs)
     rig.trueup("detach")
     with rival(rig) as (other, _):
         theirs = delays(
-            rig, other, f"SELECT count() FROM rival.events WHERE id > {last_row(rig)[0]} AND team_id = 0", seconds
+            rig, other, f"SELECT count() FROM rival.events WHERE id > {last_row(rig)[0]} AND team_id = 0", runs
         )
     rig.postgres.execute(f"DELETE FROM events WHERE id > {rig.rows}")
     table(
