@@ -136,23 +136,24 @@ def test_avro_from_the_real_converter(project, registry):
     assert "HTTP status 404" in project.sync(expect=2).err
 
 
-def test_a_join_reads_avro(project, registry):
+def test_a_join_reads_avro_values_and_keys(project, registry):
     at, channel = datetime.now(UTC).replace(microsecond=123456), Kafka()
     fields = {
-        "id": "long",
         "at": {"type": "long", "logicalType": "timestamp-micros"},
         "cost": ["null", {"type": "bytes", "logicalType": "decimal", "precision": 20, "scale": 2}],
     }
     schema = {"type": "record", "name": "Sent", "fields": [{"name": n, "type": t} for n, t in fields.items()]}
     registry[1]["9"] = json.dumps(schema)
-    fastavro.schemaless_writer(data := BytesIO(), schema, {"id": 7, "at": at, "cost": Decimal("123456789012345678.90")})
-    channel.send_raw(None, b"\0\0\0\0\x09" + data.getvalue(), topic="sent")
+    registry[1]["10"] = json.dumps({"type": "record", "name": "Key", "fields": [{"name": "id", "type": "long"}]})
+    fastavro.schemaless_writer(data := BytesIO(), schema, {"at": at, "cost": Decimal("123456789012345678.90")})
+    fastavro.schemaless_writer(key := BytesIO(), json.loads(registry[1]["10"]), {"id": 7})
+    channel.send_raw(b"\0\0\0\0\x0a" + key.getvalue(), b"\0\0\0\0\x09" + data.getvalue(), topic="sent")
     project.pg("CREATE TABLE acks (id int8 PRIMARY KEY, at timestamptz, cost numeric)")
     project.pg("INSERT INTO acks VALUES (7, %s, 123456789012345678.90)", [at])
     left = {"brokers": channel.source["brokers"], "topic": "sent", "format": "avro", "registry": registry[0]}
     left |= {
         "time": "sent_at",
-        "columns": {"id": "id", "sent_at": "at", "cost": "cost"},
+        "columns": {"id": "$key.id", "sent_at": "at", "cost": "cost"},
         "types": {"cost": "numeric(20,2)"},
     }
     right = {"source": "app", "from": "acks", "time": "at", "columns": ["id", "at"]}
