@@ -1,10 +1,18 @@
 """Real streaming standbys of a `LocalPostgres`."""
 
+import json
 import shutil
 from contextlib import contextmanager
 
 from harness import connect, wait_for
 from trueup.local.postgres import LocalPostgres
+
+SMALL = "CREATE TABLE t (id int PRIMARY KEY, v int, at timestamptz DEFAULT now()); INSERT INTO t VALUES (1, 1)"
+
+
+def status(project):
+    found = json.loads(project.run("status", "--json").out)
+    return {each["table"]: each for each in found["tables"]}, found["sources"][0]["problem"]
 
 
 def _settings_of(server):
