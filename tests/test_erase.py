@@ -1,5 +1,7 @@
 """`erase` leaves the value in no part of any table, and every check green."""
 
+from pathlib import Path
+
 import pytest
 
 import sample_events as events
@@ -104,10 +106,12 @@ def test_history_that_the_source_lost_undeclared_is_not_rebuilt_to_nothing(proje
 def test_the_replaced_parts_leave_the_disk(project):
     start(project, kept_at_source=8)
     project.pg(f"DELETE FROM visits WHERE email = '{EMAIL}'")
+    project.sync()
+    holding = {table.decode() for table, _ in traces(project, EMAIL)}
+    parts = project.ch(f"SELECT table, path FROM system.parts WHERE startsWith(database, '{project.database}')")
+    folders = [Path(path.decode()) for table, path in parts if table.decode() in holding]
+    assert len(holding) >= 3 and any(folder.exists() for folder in folders)
+
     assert "gone from the disk" in project.run("erase", "visits", f"email={EMAIL}").out
-    assert (
-        project.ch(
-            "SELECT name FROM system.parts WHERE database = currentDatabase() AND table = 'visits_raw' AND NOT active"
-        )
-        == []
-    )
+    # Merges go on replacing parts afterwards, but only those that the erasure wrote.
+    assert [folder for folder in folders if folder.exists()] == []

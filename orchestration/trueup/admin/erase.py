@@ -218,16 +218,17 @@ def _old_parts(clickhouse: ClickHouse, layout: Layout) -> list[str]:
         )
     )
     now, databases = clickhouse.value("SELECT toUnixTimestamp(now())"), ", ".join(map(ch_text, clickhouse.databases))
-    replaced = (
-        f"SELECT count() FROM {clickhouse.cluster.system('parts')} WHERE database IN ({databases}) "
-        f"AND table IN ({tables}) AND NOT active AND toUnixTimestamp(remove_time) <= {now}"
+    # Only a query that names `_state` sees the parts that are being unlinked.
+    replaced = clickhouse.cluster.on_each_host(
+        f"SELECT name FROM system.parts WHERE database IN ({databases}) "
+        f"AND table IN ({tables}) AND _state != 'Active' AND toUnixTimestamp(remove_time) <= {now}"
     )
     lifetime = clickhouse.value(
         "SELECT sum(toUInt32(value)) FROM system.merge_tree_settings "
         "WHERE name IN ('old_parts_lifetime', 'max_cleanup_delay_period')"
     )
     deadline = time.monotonic() + (_OLD_PARTS_PATIENCE if lifetime < _OLD_PARTS_PATIENCE else 0)
-    while clickhouse.value(replaced):
+    while clickhouse.value(f"SELECT count() FROM {replaced}"):
         if time.monotonic() > deadline:
             return [f"No query can reach the replaced parts. ClickHouse unlinks their files within about {lifetime} s"]
         time.sleep(0.5)

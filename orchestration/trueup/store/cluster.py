@@ -58,6 +58,10 @@ class Cluster:
         """A system table, of all hosts together."""
         return f"clusterAllReplicas({ch_text(self.name)}, system.{table})" if self.name else f"system.{table}"
 
+    def on_each_host(self, select: str) -> str:
+        """A query's rows, of all hosts together. Unlike `system`, this can use a table's virtual columns."""
+        return f"clusterAllReplicas({ch_text(self.name)}, view({select}))" if self.name else f"({select})"
+
 
 CLOUD = Cluster("default")
 """How ClickHouse Cloud names the replicas of a service."""
