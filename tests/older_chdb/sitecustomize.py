@@ -2,6 +2,9 @@
 
 import re
 import sys
+import tempfile
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 if "trueup.local.engine_server" in sys.orig_argv:
     import chdb
@@ -24,5 +27,16 @@ if "trueup.local.engine_server" in sys.orig_argv:
         def query(self, sql, *arguments, **options):
             """They never remove a dropped table's files, so SYNC would wait for ever."""
             return Result(self._connection.query(re.sub(r"^(DROP .*) SYNC$", r"\1", sql), *arguments, **options))
+
+        @contextmanager
+        def send_insert(self, insert, format_name):
+            with tempfile.NamedTemporaryFile() as file:
+
+                def finish():
+                    file.flush()
+                    self._connection.query(f"{insert} FROM INFILE '{file.name}' FORMAT {format_name}")
+                    return SimpleNamespace(rows_written=0)
+
+                yield SimpleNamespace(append=file.write, finish=finish)
 
     chdb.connect = Connection
