@@ -22,7 +22,8 @@ def always(project, question, answer):
             try:
                 answers.append(project.ch(question))
             except Exception as error:
-                answers.append(str(error))
+                if not (project.cluster and "UNKNOWN_TABLE" in str(error)):  # between a drop and a rename
+                    answers.append(str(error))
 
     thread = threading.Thread(target=read)
     thread.start()
@@ -31,7 +32,7 @@ def always(project, question, answer):
     finally:
         stop.set()
         thread.join()
-    assert answers and [each for each in answers if each != answer][:2] == []
+    assert len(answers) > 1 and [each for each in answers if each != answer][:2] == []
 
 
 def state_of(project, table):

@@ -134,6 +134,7 @@ def copied(layout: Layout, made: Copy, select: str, loses: str | None) -> Iterat
     yield Step(f"distribute copy of {title}", ddl.distributed(copy, made.shard_key))
     yield Step(f"fill copy of {title}", f"INSERT INTO {named(copy)}\n{rest}")
     yield Step(f"drop distributed copy of {title}", _drop(named(copy)))
+    # EXCHANGE could not run twice, and would show readers old shards beside new ones. This way their queries fail.
     yield Step(f"drop old {title}", _drop(local(table)), loses)
     yield Step(f"rename copy of {title}", f"RENAME TABLE IF EXISTS {local(copy)} TO {local(table)}{ON_CLUSTER}")
     yield Step(f"distribute {title}", ddl.distributed(table, made.shard_key), cluster_only=True)
