@@ -28,6 +28,20 @@ def test_a_run_says_what_it_applied_and_skipped(project):
     assert project.run("sql", "SELECT * FROM v", "--format", "JSONEachRow").out == '{"a":";"}\n'
 
 
+def test_a_large_plan_is_read_again_and_one_past_the_limit_is_not_written(project, monkeypatch):
+    columns, names = ", ".join(f"{'c' * 55}{n} int" for n in range(1000)), [f"t{n}" for n in range(8)]
+    project.pg("; ".join(f"CREATE TABLE {name} (id int PRIMARY KEY, {columns})" for name in names))
+    project.declare({name: {} for name in names})
+    with monkeypatch.context() as patch:
+        patch.setattr("trueup.admin.plan.MOST_PLANNED_BYTES", 1 << 20)
+        assert "fewer tables in one plan" in project.run("plan", expect=2).err
+    assert not (project.root / "ch_ddl").exists()
+    project.run("plan")
+    assert next((project.root / "ch_ddl").glob("0001_*")).stat().st_size > 2 << 20
+    assert "No changes" in project.run("plan", "--check").out
+    assert "Applied 1 migration" in project.run("migrate").out
+
+
 def test_an_applied_file_may_be_resaved_but_not_changed_or_lost(project):
     events.start(project)
     file = next((project.root / "ch_ddl").glob("0001_*"))

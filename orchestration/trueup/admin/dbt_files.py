@@ -27,7 +27,7 @@ from trueup.schema.slugs import slug
 from trueup.schema.types import Column
 from trueup.sources.registry import lineage_of
 from trueup.workspace.folder import Workspace
-from trueup.workspace.reader import read_text
+from trueup.workspace.reader import read_planned
 
 SOURCE = "trueup"
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -66,7 +66,7 @@ def generated(workspace: Workspace, layouts: list[Layout]) -> dict[Path, str | N
 
 
 def _is_ours(path: Path) -> bool:
-    return _NOTICE in read_text(path)
+    return _NOTICE in read_planned(path)
 
 
 def _staging_name(table: str) -> str:

@@ -18,7 +18,7 @@ from trueup.schema.migrations import FORMAT, read_files
 from trueup.schema.record import TableFile, read_record, refuse_unmerged, table_path
 from trueup.sync.connections import Connections
 from trueup.workspace.folder import Workspace
-from trueup.workspace.reader import read_text
+from trueup.workspace.reader import MOST_PLANNED_BYTES, read_planned
 from trueup.workspace.sections import suggestion
 
 
@@ -85,9 +85,20 @@ def make_plan(workspace: Workspace, renames: Sequence[str] = (), *, again: bool 
     files: dict[Path, str | None] = {workspace.ddl / file.name: file.text()} if (file := draft.file()) else {}
     files |= tables | withdrawn
     for path, text in dbt_files.generated(workspace, list(new.values())).items():
-        if text != (read_text(path) if path.exists() else None):
+        if text != (read_planned(path) if path.exists() else None):
             files[path] = text
+    _check_sizes(files)
     return Plan(files, list(dict.fromkeys(changes)), list(dict.fromkeys(losses)), notes)
+
+
+def _check_sizes(files: dict[Path, str | None]) -> None:
+    """What is written must be read again."""
+    for path, text in files.items():
+        if text and len(text.encode()) > MOST_PLANNED_BYTES:
+            raise TrueupError(
+                f"{path.name} would be larger than the limit of {MOST_PLANNED_BYTES >> 20} MB, so nothing was written. "
+                "Add or change fewer tables in one plan."
+            )
 
 
 def _parsed_renames(renames: Sequence[str], old: dict[str, Layout]) -> dict[str, dict[str, str]]:

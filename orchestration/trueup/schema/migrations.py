@@ -15,7 +15,7 @@ from trueup.quoting import ch_name
 from trueup.schema.expressions import bare_code, comments, without_comments
 from trueup.schema.placement import CLUSTER, DATABASE, unreplicated
 from trueup.schema.stages import Stage
-from trueup.workspace.reader import read_text
+from trueup.workspace.reader import read_planned
 
 FORMAT = 2
 _HEADER = "-- trueup plan, format "
@@ -77,7 +77,7 @@ class MigrationFile:
 
 def read_files(folder: Path, *, only_plans: bool = False) -> list[MigrationFile]:
     """In order. Two branches may each have used a number, and then the names decide."""
-    texts = {path.name: read_text(path).strip() for path in folder.glob("[!.]*.[sS][qQ][lL]")}
+    texts = {path.name: read_planned(path).strip() for path in folder.glob("[!.]*.[sS][qQ][lL]")}
     files = [_parsed(name, text) for name, text in texts.items() if text.startswith(_HEADER) or not only_plans]
     return sorted(files, key=lambda file: (file.number, file.name))
 

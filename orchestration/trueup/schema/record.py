@@ -21,7 +21,7 @@ from trueup.schema.migrations import FORMAT, read_files
 from trueup.schema.slugs import slug
 from trueup.schema.stages import Stage, by_table, heads
 from trueup.workspace.folder import Workspace
-from trueup.workspace.reader import read_text
+from trueup.workspace.reader import read_planned
 
 SHARED_FILE = "tables.json"
 _CONFLICT = re.compile(r"^<{7} ", re.M)
@@ -95,7 +95,7 @@ def read_shared(workspace: Workspace) -> SharedFile | None:
 def _parsed(kind: type[T], workspace: Workspace, path: Path) -> T:
     name = path.relative_to(workspace.root)
     try:
-        document = json.loads(read_text(path))
+        document = json.loads(read_planned(path))
         if document["format"] > FORMAT:
             raise TrueupError(f"{name} was written by a newer Trueup. Upgrade Trueup.")
         return kind.model_validate(document)
@@ -113,7 +113,7 @@ def read_record(workspace: Workspace) -> Record:
     known = {table_path(workspace, name): name for name in (*tables, *(stage.table for stage in stages))}
     at, conflicted, histories = {}, set(), by_table(stages)
     for path in sorted(workspace.ddl.glob("tables/[!.]*.json")):
-        if path in known and _CONFLICT.search(text := read_text(path)):
+        if path in known and _CONFLICT.search(text := read_planned(path)):
             conflicted.add(known[path])
             days += map(date.fromisoformat, re.findall(r'^ "first_day": "([\d-]+)"', text, re.M))
             continue

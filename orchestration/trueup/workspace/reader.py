@@ -12,6 +12,7 @@ from trueup.workspace.sections import MisplacedError
 KeyPath = tuple[str, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
+MOST_PLANNED_BYTES = 100 << 20
 _MOST_BYTES = 2 << 20
 _MOST_VALUES = 200_000
 _DEEPEST = 12
@@ -28,10 +29,15 @@ _PLAIN_WORDS = {
 }
 
 
-def read_text(path: Path) -> str:
+def read_planned(path: Path) -> str:
+    """A file of a kind that `plan` writes, which is many times as large as the declaration."""
+    return read_text(path, MOST_PLANNED_BYTES)
+
+
+def read_text(path: Path, most_bytes: int = _MOST_BYTES) -> str:
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise TrueupError(f"{path.name} is larger than the limit of {_MOST_BYTES >> 20} MB.")
+        if path.stat().st_size > most_bytes:
+            raise TrueupError(f"{path.name} is larger than the limit of {most_bytes >> 20} MB.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise TrueupError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
