@@ -1,7 +1,9 @@
 """A masked value reaches no file of ClickHouse, the archive or a log, and one that was stored before goes."""
 
 import hmac
+import os
 import struct
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -52,7 +54,9 @@ def decompressed(data):
 
 def files_with_plain_values(project):
     found = []
-    for path in [*project.root.rglob("*"), *project.root.parent.glob("*.log")]:
+    # Unlike rglob, walk outlives a folder that a merge removes under it.
+    files = [Path(folder, name) for folder, _, names in os.walk(project.root) for name in names]
+    for path in [*files, *project.root.parent.glob("*.log")]:
         try:
             contents = [path.read_bytes()] if path.is_file() else [b""]
             if path.suffix == ".bin":
