@@ -1,6 +1,5 @@
 """Trueup never harms a source, and one source's trouble never stops another."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -180,8 +179,11 @@ def test_following_resumes_when_a_full_disk_is_freed(small_disk, make_project, f
     follower = project.spawn("sync", "--follow")
     project.pg("INSERT INTO notes VALUES (3, 'three')")
     project.wait_table("notes")
-    with (small_disk / "filler").open("wb") as filler:
-        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(small_disk).free - free)
+    with (small_disk / "filler").open("wb", buffering=0) as filler:
+        with pytest.raises(OSError, match="No space"):  # the engine writes too, so the room cannot be measured first
+            while True:
+                filler.write(bytes(1 << 20))
+        filler.truncate(filler.tell() - free)
     project.pg("INSERT INTO notes SELECT n, repeat(md5(n::text), 9) FROM generate_series(4, 5000) n")
     wait_for(lambda: follower.log.read_text().count("is full") > 1 or follower.poll(), "the disk to be found full")
     (small_disk / "filler").unlink()
