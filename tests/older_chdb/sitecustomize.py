@@ -1,13 +1,16 @@
-"""Makes up for what older chDB wheels lack and a server of their release has. It acts only in the engine's process."""
+"""Serves an older chDB wheel in place of the engine, and makes up for what it lacks. It acts in no other process."""
 
 import re
+import signal
 import sys
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
-if "trueup.local.engine_server" in sys.orig_argv:
+if "trueup.local.listeners" in sys.orig_argv:
     import chdb
+    from front.server import Server
 
     class Result:
         def __init__(self, result):
@@ -40,3 +43,5 @@ if "trueup.local.engine_server" in sys.orig_argv:
                 yield SimpleNamespace(append=file.write, finish=finish)
 
     chdb.connect = Connection
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    Server(Path(sys.orig_argv[-1])).serve_forever()

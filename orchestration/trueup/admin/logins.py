@@ -23,7 +23,7 @@ def reader_login(workspace: Workspace) -> Login:
     at, database, is_server = workspace.clickhouse(), workspace.database, bool(workspace.clickhouse_url)
     user, password = f"{database}_reader", _UNKNOWN
     if not is_server:
-        user, password = engine.READER, engine.reader_password(workspace.state)
+        user, password = engine.READER, engine.password_of(workspace.state, engine.READER)
     scheme, place = (
         "https" if at.secure else "http",
         f"[{at.host}]:{at.port}" if ":" in at.host else f"{at.host}:{at.port}",

@@ -4,22 +4,29 @@ import hmac
 import secrets
 import sys
 from base64 import b64encode
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from string import Template
 
 from filelock import FileLock
 
 from trueup.errors import SilenceError, TransientError
 from trueup.local.home import Home
+from trueup.local.logins import Login, password_hash
 from trueup.local.processes import LOOPBACK, Service, free_port, write_private
 from trueup.silence import limits
 
+USER = "trueup"
 READER = "reader"
 """The engine's read-only user."""
 CLUSTER = "default"
 """The engine's only cluster: itself."""
+_UNKNOWN_LOGIN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+"""The engine that runs was started with other logins, so it has to start again."""
 _ALLOCATOR = {"JE_MALLOC_CONF": "oversize_threshold:0"}
 """Large blocks are then reused. Otherwise a quarter of a load's time goes into mapping new pages."""
 
@@ -46,63 +53,87 @@ def service(state: Path) -> Service:
     return Service(state, "clickhouse")
 
 
-def ensure_running(state: Path) -> Endpoint:
-    engine = service(state)
-    folder = state / "clickhouse"
+def ensure_running(state: Path, logins: Sequence[Login] = ()) -> Endpoint:
+    """Start the engine unless it runs. The `logins` are written only if it has to start."""
+    engine, folder = service(state), state / "clickhouse"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     answered = is_answering(state)  # before the lock, so that callers do not queue for an engine that hangs
     with FileLock(folder / "start.lock"):
-        password_file = folder / "password"
-        if not password_file.exists():
-            write_private(password_file, secrets.token_urlsafe(24))
-
-        def endpoint() -> Endpoint:
-            return Endpoint(LOOPBACK, engine.port, "default", password_file.read_text())
-
+        if not (folder / "password").exists():
+            write_private(folder / "password", secrets.token_urlsafe(24))
         home = Home(state)
         if home.path_changed and not home.original:
             engine.stop()  # if it runs, it has the old path
         home.note(arrived=engine.was_copied)
         if engine.process():
             with suppress(TransientError):  # it may be in the middle of dying
-                engine.wait_until(lambda: answered or _answers(endpoint()))
-                return endpoint()
-        port = free_port(engine.port)
-        command: list[str | Path] = [sys.executable, "-m", "trueup.local.engine_server", folder, str(port)]
-        engine.start(command, port=port, env=_ALLOCATOR)
-        engine.wait_until(lambda: _answers(endpoint()))
-        return endpoint()
+                engine.wait_until(lambda: answered or _status(state) is not None)
+                if answered or _status(state) not in _UNKNOWN_LOGIN:
+                    return _endpoint(state)
+        _start(state, logins)
+        return _endpoint(state)
 
 
-def reader_password(state: Path) -> str:
-    return derived_password((state / "clickhouse" / "password").read_text())
+def admit(state: Path, login: Login) -> None:
+    """Add or change a login. The engine reads its users only when it starts, so this restarts it if need be."""
+    file = _login_file(state, login)
+    if not file.exists() or file.read_text(encoding="utf-8") != login.xml():
+        with FileLock(state / "clickhouse" / "start.lock"):
+            _start(state, [login])
 
 
-def derived_password(password: str) -> str:
-    """The reader's. It changes with the engine's own, and does not give that away."""
-    return hmac.new(password.encode(), READER.encode(), "sha256").hexdigest()[:32]
+def _login_file(state: Path, login: Login) -> Path:
+    return state / "clickhouse" / "users.d" / f"{login.user}.xml"
+
+
+def _start(state: Path, logins: Sequence[Login]) -> None:
+    engine, folder = service(state), state / "clickhouse"
+    engine.stop()
+    ports = {"http_port": free_port(engine.port), "native_port": free_port(native_port(state))}
+    write_private(folder / "native_port", str(ports["native_port"]))
+    values = ports | {"password_hash": password_hash(_endpoint(state).password)}
+    for template, name in (("engine.xml", "config.xml"), ("users.xml", "users.xml")):
+        write_private(folder / name, Template(Path(__file__).with_name(template).read_text()).substitute(values))
+    for login in logins:
+        write_private(_login_file(state, login), login.xml())
+    engine.start([sys.executable, "-m", "trueup.local.listeners", folder], port=ports["http_port"], env=_ALLOCATOR)
+    engine.wait_until(lambda: _status(state) == HTTPStatus.OK)
+
+
+def _endpoint(state: Path) -> Endpoint:
+    return Endpoint(LOOPBACK, service(state).port, USER, (state / "clickhouse" / "password").read_text())
+
+
+def native_port(state: Path) -> int:
+    """The port of the native protocol that the engine was last given, or 0."""
+    file = state / "clickhouse" / "native_port"
+    return int(file.read_text()) if file.exists() else 0
+
+
+def password_of(state: Path, user: str) -> str:
+    """A read-only login's password. It changes with the engine's own, and does not give that away."""
+    return hmac.new(_endpoint(state).password.encode(), user.encode(), "sha256").hexdigest()[:32]
 
 
 def is_answering(state: Path) -> bool:
-    engine, password = service(state), state / "clickhouse" / "password"
-    if not (engine.process() and password.exists()):
-        return False
-    return _answers(Endpoint(LOOPBACK, engine.port, "default", password.read_text()))
+    has_started = service(state).process() and (state / "clickhouse" / "password").exists()
+    return bool(has_started) and _status(state) == HTTPStatus.OK
 
 
-def _answers(endpoint: Endpoint) -> bool:
-    """An engine that is starting refuses the connection. One that takes it and says nothing hangs."""
+def _status(state: Path) -> int | None:
+    """None while the engine refuses connections, as it does at its start. One that takes them silently hangs."""
+    endpoint = _endpoint(state)
     credentials = b64encode(f"{endpoint.user}:{endpoint.password}".encode()).decode()
     connection = HTTPConnection(endpoint.host, endpoint.port, timeout=limits().sign_of_life)
     try:
-        connection.request("POST", "/", "SELECT 1", {"Authorization": f"Basic {credentials}"})
-        return connection.getresponse().read() == b"1\n"
+        connection.request("POST", "/?log_queries=0", "SELECT 1", {"Authorization": f"Basic {credentials}"})
+        return connection.getresponse().status
     except TimeoutError:
         raise SilenceError(
             f"Cannot reach the embedded ClickHouse (no answer for {connection.timeout:.0f} s). "
             "If it stays so, run `trueup down`. The next command starts it again."
         ) from None
     except (OSError, HTTPException):
-        return False
+        return None
     finally:
         connection.close()

@@ -5,12 +5,22 @@
     <mark_cache_size>268435456</mark_cache_size>
     <uncompressed_cache_size>134217728</uncompressed_cache_size>
     <database_atomic_delay_before_drop_table_sec>0</database_atomic_delay_before_drop_table_sec>
-    <!-- One local shard, so that migrations that were planned for a cluster run here too. No port is opened. -->
-    <tcp_port>9000</tcp_port>
+    <listen_host>127.0.0.1</listen_host>
+    <http_port>$http_port</http_port>
+    <tcp_port>$native_port</tcp_port>
+    <users_config>users.xml</users_config>
+    <!-- One local shard, so that migrations that were planned for a cluster run here too. -->
     <remote_servers>
-        <default><shard><replica><host>127.0.0.1</host><port>9000</port></replica></shard></default>
+        <default><shard><replica><host>127.0.0.1</host><port>$native_port</port></replica></shard></default>
     </remote_servers>
-    <!-- SQL here can already read and write local files. -->
+    <query_log>
+        <database>system</database>
+        <table>query_log</table>
+        <partition_by>event_date</partition_by>
+        <ttl>event_date + INTERVAL 7 DAY DELETE</ttl>
+        <settings>ttl_only_drop_parts = 1, fsync_after_insert = 0, fsync_part_directory = 0</settings>
+    </query_log>
+    <!-- Trueup's own login can already read and write local files. -->
     <backups><allowed_path>backups</allowed_path><allowed_path>/</allowed_path></backups>
     <merge_tree>
         <!-- There is no replica, so an insert must be on disk before the slot moves past it. -->

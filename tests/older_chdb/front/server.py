@@ -1,15 +1,9 @@
-"""Serves chDB over ClickHouse's HTTP interface, so that every client connects as to a server.
-
-Run as `python -m trueup.local.engine_server FOLDER PORT`.
-"""
+"""Serves chDB over ClickHouse's HTTP interface. Any login of the engine's users files may do anything."""
 
 import errno
-import hmac
 import json
 import re
-import signal
-import sys
-from base64 import b64encode
+from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,8 +14,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pyarrow as pa
 
-from trueup.local.engine import READER, derived_password
-from trueup.local.engine_queries import READS_INPUT, Answer, Engine, reading_from
+from front.queries import READS_INPUT, Answer, Engine, reading_from
+from trueup.local.logins import password_hash
 from trueup.local.processes import LOOPBACK
 
 _LONGEST_REQUEST_LINE = 1 << 20  # as ClickHouse's own http_max_uri_size
@@ -32,11 +26,11 @@ _DENIED = "Code: 516. DB::Exception: Authentication failed: password is incorrec
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, folder: Path, port: int) -> None:
+    def __init__(self, folder: Path) -> None:
         self.engine = Engine(folder)
-        password = (folder / "password").read_text()
-        self.passwords = {"default": password, READER: derived_password(password)}
-        super().__init__((LOOPBACK, port), Handler)
+        self.users = "".join(file.read_text() for file in [folder / "users.xml", *folder.glob("users.d/*.xml")])
+        port = re.findall(r"<http_port>(\d+)", (folder / "config.xml").read_text())[0]
+        super().__init__((LOOPBACK, int(port)), Handler)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -60,16 +54,15 @@ class Handler(BaseHTTPRequestHandler):
         for header, name in (("X-ClickHouse-Format", "default_format"), ("X-ClickHouse-Database", "database")):
             if header in self.headers:
                 parameters.setdefault(name, self.headers[header])
-        self._user = next((user for user in self.server.passwords if self._is_user(user, parameters)), None)
-        if not self._user:
+        login = b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
+        if password_hash(login.partition(":")[2]) not in self.server.users:
             self.close_connection = True
             self._send(403, _DENIED.encode(), {"X-ClickHouse-Exception-Code": "516"})
             return
         chunks = self._chunks()
         first = next(chunks, b"")
         if (
-            self._user != READER
-            and first[:6].upper() == b"INSERT"
+            first[:6].upper() == b"INSERT"
             and b"input(" in first[:_LONGEST_REQUEST_LINE]
             and (statement := READS_INPUT.match(first))
         ):
@@ -102,7 +95,7 @@ class Handler(BaseHTTPRequestHandler):
         elif encoding := self.headers["Content-Encoding"]:
             body = pa.input_stream(pa.py_buffer(body), compression=encoding).read()
         request = f"{parameters['query']}\n".encode() + body if "query" in parameters else body
-        return self.server.engine.run(request, parameters, tables, read_only=self._user == READER)
+        return self.server.engine.run(request, parameters, tables)
 
     def _respond(self, run: Callable[[], Answer]) -> None:
         try:
@@ -122,16 +115,6 @@ class Handler(BaseHTTPRequestHandler):
             said = f"Code: 243. DB::Exception: {error.strerror}. (NOT_ENOUGH_SPACE)"
         code = re.search(r"Code: (\d+)", said)
         self._send(500, said.encode(), {"X-ClickHouse-Exception-Code": code[1] if code else "1002"})
-
-    def _is_user(self, user: str, parameters: Mapping[str, str]) -> bool:
-        password = self.server.passwords[user]
-        basic = "Basic " + b64encode(f"{user}:{password}".encode()).decode()
-        offers = (
-            (self.headers["Authorization"], basic),
-            (self.headers["X-ClickHouse-Key"], password),
-            (parameters.get("password"), password),
-        )
-        return any(given and hmac.compare_digest(given.encode(), due.encode()) for given, due in offers)
 
     def _chunks(self) -> Iterator[bytes]:
         if self.headers["Transfer-Encoding"] != "chunked":
@@ -167,8 +150,3 @@ def _form_parts(body: bytes, boundary: str) -> Iterator[tuple[str, bool, memoryv
         name = re.findall(r'; name="([^"]*)"', headers)[0]
         yield name, "; filename=" in headers, memoryview(body)[content:end]
         start = end + len(mark)
-
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a parent that ignores it hands that down, and `down` would wait
-    Server(Path(sys.argv[1]), int(sys.argv[2])).serve_forever()

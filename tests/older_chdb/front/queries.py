@@ -13,8 +13,7 @@ from typing import Any
 
 import chdb
 
-from trueup.local.engine_input import piped, spooled
-from trueup.local.plain_sql import AS_IN_POSTGRES
+from front.inputs import piped, spooled
 from trueup.quoting import ch_name, ch_text
 
 _IDLE_SECONDS = 600
@@ -24,7 +23,6 @@ _INSERT_WITH_DATA = re.compile(rb"\s*(INSERT\s+INTO\s.{1,262144}?)\sFORMAT\s+(\w
 READS_INPUT = re.compile(
     rb"(\s*INSERT\s.*?\sFROM\s+)input\(('(?:[^'\\]|\\.)*')\)(.*?)\sFORMAT\s+(\w+)[ \t]*\r?\n", re.I | re.S
 )
-_REACHES_FILES = re.compile(r"\bINTO OUTFILE\b|\bFROM INFILE\b|\bfile\(|\bAPPLY\W*file\b", re.I)
 _NOT_SETTINGS = frozenset({
     "buffer_size", "client_protocol_version", "compress", "database", "decompress", "default_format",
     "password", "query", "query_id", "quota_key", "session_check", "session_id", "session_timeout",
@@ -47,7 +45,9 @@ class _Idle:
 
 class Engine:
     def __init__(self, folder: Path) -> None:
-        self._address = f"{folder / 'data'}?config-file={Path(__file__).with_name('engine.xml')}"
+        config = re.sub(r"(?s)<(users_config|query_log)>.*?</\1>", "", (folder / "config.xml").read_text())
+        (folder / "front.xml").write_text(config)
+        self._address = f"{folder / 'data'}?config-file={folder / 'front.xml'}"
         self._uploads = folder / "uploads"
         shutil.rmtree(self._uploads, ignore_errors=True)
         self._uploads.mkdir()
@@ -60,25 +60,19 @@ class Engine:
         """chDB has no `input()`, so the statement reads its data from this file."""
         return piped(data) if statement[4] == b"ArrowStream" else spooled(data, self._uploads)
 
-    def run(
-        self, request: bytes, parameters: Mapping[str, str], tables: Mapping[str, memoryview], *, read_only: bool
-    ) -> Answer:
+    def run(self, request: bytes, parameters: Mapping[str, str], tables: Mapping[str, memoryview]) -> Answer:
         """`request` is a statement, followed by its data if it is an INSERT. `tables` is external data."""
         described = {f"{name}_{part}" for name in tables for part in ("format", "structure")}
         values = {name[6:]: value for name, value in parameters.items() if name.startswith("param_")}
-        settings = (AS_IN_POSTGRES if read_only else {}) | {
+        settings = {
             name: value
             for name, value in parameters.items()
             if name not in _NOT_SETTINGS and name not in described and not name.startswith("param_")
-            if not read_only or name not in ("readonly", "dialect")
         }
-        session = None if read_only else parameters.get("session_id")
+        session = parameters.get("session_id")
         comment = None if session else settings.pop("log_comment", None)  # each table's inserts have their own
         prepare = [f"USE {ch_name(parameters['database'])}"] if parameters.get("database") else []
         prepare += [_set({name: ch_text(value) for name, value in settings.items()})] if settings else []
-        if read_only:
-            self._refuse_unless_reading(request.decode())
-            prepare.append("SET readonly = 1")
         # A statement that leaves no trace on its connection can share one with others that have its settings.
         key = session or (
             (comment is None, *prepare) if _LEAVES_NO_TRACE.match(request) and b";" not in request else None
@@ -86,7 +80,7 @@ class Engine:
         with self._connection(key) as (connection, is_new), ExitStack() as undo:
             for statement in prepare if is_new or session else ():
                 connection.query(statement)
-            if comment is not None and not read_only:
+            if comment is not None:
                 connection.query(_set({"log_comment": ch_text(comment)}))
             if session and settings:
                 undo.callback(connection.query, _set(dict.fromkeys(settings, "DEFAULT")))
@@ -112,13 +106,6 @@ class Engine:
                 "written_rows": result.rows_written(),
             }
             return Answer(result.bytes(), summary)
-
-    def _refuse_unless_reading(self, sql: str) -> None:
-        """`readonly` keeps data and table functions from a reader, but not this machine's files."""
-        with self._connection(("parser",)) as (connection, _):
-            statement = connection.query(f"SELECT formatQuerySingleLine({ch_text(sql)})", "RawBLOB").bytes().decode()
-        if _REACHES_FILES.search(re.sub(r"'(?:[^'\\]|\\.)*'", "''", statement)):
-            raise PermissionError("Code: 164. DB::Exception: A reader cannot read or write files. (READONLY)")
 
     @contextmanager
     def _connection(self, key: Hashable) -> Iterator[tuple[Any, bool]]:

@@ -1,0 +1,1 @@
+"""An HTTP front for the older chDB wheels, which cannot start ClickHouse's own listeners."""
