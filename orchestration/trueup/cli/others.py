@@ -47,18 +47,30 @@ def _settings_in(file: Path) -> dict[str, str]:
         raise TrueupError(f"{file} is not a JSON object. Save what Kafka Connect shows at /connectors/NAME.") from None
 
 
-def connect_info(as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False) -> None:
+def connect_info(
+    tenant: Annotated[
+        str | None, typer.Option(metavar="T", help="Give a login that sees only this tenant's rows.")
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove that tenant's login.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
+) -> None:
     """Print what a BI tool or a client needs to read the tables, with a read-only login."""
-    from trueup.admin.logins import reader_login
+    from trueup.admin import logins
     from trueup.workspace.folder import Workspace
 
-    login = reader_login(Workspace.find())
+    if tenant is None and remove:
+        raise TrueupError("Only a tenant's login can be removed. Name it with --tenant.")
+    workspace = Workspace.find()
+    if tenant is None:
+        info = logins.reader_info(workspace)
+    else:
+        info = (logins.remove_tenant if remove else logins.tenant_info)(workspace, tenant)
     if as_json:
-        say(json.dumps(login.fields | {"setup": login.setup}, indent=2))
+        say(json.dumps(info.fields | {"setup": info.setup}, indent=2))
         return
-    for name, value in login.fields.items():
-        say(f"{name + ':':<10}{value}")
-    if login.setup:
-        say("\nTo make this login, have an administrator choose a password and run:\n")
-        for statement in login.setup:
+    for name, value in info.fields.items():
+        say(f"{name + ':':<13}{value}")
+    if info.setup:
+        say(f"\n{info.instruction}\n")
+        for statement in info.setup:
             say(f"{statement};")

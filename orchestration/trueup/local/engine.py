@@ -16,13 +16,12 @@ from filelock import FileLock
 
 from trueup.errors import SilenceError, TransientError
 from trueup.local.home import Home
-from trueup.local.logins import Login, password_hash
+from trueup.local.logins import READER, Login, password_hash
 from trueup.local.processes import LOOPBACK, Service, free_port, write_private
+from trueup.progress import log
 from trueup.silence import limits
 
 USER = "trueup"
-READER = "reader"
-"""The engine's read-only user."""
 CLUSTER = "default"
 """The engine's only cluster: itself."""
 _UNKNOWN_LOGIN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
@@ -74,16 +73,30 @@ def ensure_running(state: Path, logins: Sequence[Login] = ()) -> Endpoint:
         return _endpoint(state)
 
 
-def admit(state: Path, login: Login) -> None:
-    """Add or change a login. The engine reads its users only when it starts, so this restarts it if need be."""
-    file = _login_file(state, login)
-    if not file.exists() or file.read_text(encoding="utf-8") != login.xml():
-        with FileLock(state / "clickhouse" / "start.lock"):
+def admit(state: Path, login: Login) -> str:
+    """Add or change a login, and return its password. The engine reads its users only when it starts."""
+    with FileLock(state / "clickhouse" / "start.lock"):
+        file, password = _login_file(state, login.user), _password_of(state, login.user)
+        if not file.exists() or file.read_text(encoding="utf-8") != login.xml(password):
+            log.info("Restarting the embedded ClickHouse with the login %s", login.user)
             _start(state, [login])
+    return password
 
 
-def _login_file(state: Path, login: Login) -> Path:
-    return state / "clickhouse" / "users.d" / f"{login.user}.xml"
+def dismiss(state: Path, user: str) -> bool:
+    """Remove a login and end its connections. Return whether there was one."""
+    with FileLock(state / "clickhouse" / "start.lock"):
+        if not (file := _login_file(state, user)).exists():
+            return False
+        service(state).stop()
+        file.with_suffix(".password").unlink(missing_ok=True)
+        file.unlink()
+        _start(state, [])
+    return True
+
+
+def _login_file(state: Path, user: str) -> Path:
+    return state / "clickhouse" / "users.d" / f"{user}.xml"
 
 
 def _start(state: Path, logins: Sequence[Login]) -> None:
@@ -91,11 +104,11 @@ def _start(state: Path, logins: Sequence[Login]) -> None:
     engine.stop()
     ports = {"http_port": free_port(engine.port), "native_port": free_port(native_port(state))}
     write_private(folder / "native_port", str(ports["native_port"]))
-    values = ports | {"password_hash": password_hash(_endpoint(state).password)}
+    values = ports | {"password_hash": password_hash(_endpoint(state).password), "secret": secrets.token_hex(16)}
     for template, name in (("engine.xml", "config.xml"), ("users.xml", "users.xml")):
         write_private(folder / name, Template(Path(__file__).with_name(template).read_text()).substitute(values))
     for login in logins:
-        write_private(_login_file(state, login), login.xml())
+        write_private(_login_file(state, login.user), login.xml(_password_of(state, login.user)))
     engine.start([sys.executable, "-m", "trueup.local.listeners", folder], port=ports["http_port"], env=_ALLOCATOR)
     engine.wait_until(lambda: _status(state) == HTTPStatus.OK)
 
@@ -110,9 +123,13 @@ def native_port(state: Path) -> int:
     return int(file.read_text()) if file.exists() else 0
 
 
-def password_of(state: Path, user: str) -> str:
-    """A read-only login's password. It changes with the engine's own, and does not give that away."""
-    return hmac.new(_endpoint(state).password.encode(), user.encode(), "sha256").hexdigest()[:32]
+def _password_of(state: Path, user: str) -> str:
+    """The reader's changes with the engine's own. Any other is random, so a login that is made again has a new one."""
+    if user == READER:
+        return hmac.new(_endpoint(state).password.encode(), user.encode(), "sha256").hexdigest()[:32]
+    if not (file := _login_file(state, user).with_suffix(".password")).exists():
+        write_private(file, secrets.token_hex(16))
+    return file.read_text()
 
 
 def is_answering(state: Path) -> bool:

@@ -8,10 +8,15 @@
     <listen_host>127.0.0.1</listen_host>
     <http_port>$http_port</http_port>
     <tcp_port>$native_port</tcp_port>
+    <!-- It would run a client, which has commands for local files, inside this process. -->
+    <enable_webterminal>0</enable_webterminal>
     <users_config>users.xml</users_config>
     <!-- One local shard, so that migrations that were planned for a cluster run here too. -->
     <remote_servers>
-        <default><shard><replica><host>127.0.0.1</host><port>$native_port</port></replica></shard></default>
+        <default>
+            <secret>$secret</secret>
+            <shard><replica><host>127.0.0.1</host><port>$native_port</port></replica></shard>
+        </default>
     </remote_servers>
     <query_log>
         <database>system</database>

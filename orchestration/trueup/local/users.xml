@@ -14,7 +14,10 @@
         <default>
             <password></password>
             <profile>starter</profile>
-            <grants><query>GRANT SYSTEM LISTEN ON *.*</query></grants>
+            <grants>
+                <query>GRANT SYSTEM LISTEN ON *.*</query>
+                <query>GRANT CREATE DATABASE, DROP ON default.*</query>
+            </grants>
         </default>
         <trueup>
             <password_sha256_hex>$password_hash</password_sha256_hex>

@@ -13,6 +13,7 @@ from dotenv import dotenv_values
 
 from trueup.errors import TrueupError
 from trueup.local import engine
+from trueup.local.logins import embedded_reader
 from trueup.workspace.declaration import Declaration
 from trueup.workspace.reader import YamlFile, read_text
 from trueup.workspace.sections import suggestion
@@ -105,7 +106,8 @@ class Workspace:
         """The declared server, or else the embedded engine, which this starts."""
         cluster, path = self.declaration.clickhouse.cluster or "", ("clickhouse", "url")
         if not self.clickhouse_url:
-            return replace(engine.ensure_running(self.state), cluster=cluster and engine.CLUSTER)
+            endpoint = engine.ensure_running(self.state, [embedded_reader(self.database)])
+            return replace(endpoint, cluster=cluster and engine.CLUSTER)
         endpoint = self.endpoint(self.clickhouse_url, partial(self.file.error, path))
         return replace(endpoint, cluster=self.expand(cluster, "clickhouse", "cluster"))
 

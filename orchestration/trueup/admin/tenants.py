@@ -1,0 +1,93 @@
+"""What one tenant's ClickHouse login may read. Each table is granted by name, so anything newer is refused."""
+
+import hashlib
+import re
+
+from trueup.errors import TrueupError
+from trueup.local.logins import LEDGER, Login
+from trueup.query.filters import checked
+from trueup.quoting import ch_name, ch_text
+from trueup.schema.conditions import condition_sql
+from trueup.schema.history import history_of
+from trueup.schema.layout import Layout
+from trueup.schema.rollups import rollups
+from trueup.store.ledger import Ledger
+from trueup.store.traits import NotedTraits
+from trueup.workspace.filters import Filter
+
+_POLICY_SKIPPING = ("serialize_query_plan", "apply_row_policy_after_final", "use_query_cache")
+_NO_LIMIT = 2**63 - 1
+
+
+def user_of(database: str, tenant: str) -> str:
+    """Different tenants never share a name."""
+    is_plain = re.fullmatch("[a-z0-9]{1,40}", tenant)
+    digest = hashlib.sha256(tenant.encode(errors="surrogateescape")).hexdigest()[:24]
+    return f"{database}_tenant_{tenant if is_plain else f'x_{digest}'}"
+
+
+class TenantLogin:
+    def __init__(self, ledger: Ledger, tenant: str) -> None:
+        self._ledger, self._clickhouse, self._tenant = ledger, ledger.clickhouse, tenant
+        self._user = user_of(self._clickhouse.database, tenant)
+        facts, traits = ledger.read("layout") if ledger.id else [], NotedTraits.read(ledger)
+        layouts = (traits.applied(ledger.parsed_layout(fact.value)) for fact in facts)
+        self._layouts = [layout for layout in layouts if layout.tenant]
+        self._stamps = {fact.name: fact.stamp for fact in facts}
+        if not self._layouts:
+            raise TrueupError("No table in ClickHouse has a `tenant`. Declare one, and run `trueup plan` and `sync`.")
+
+    def login(self) -> Login:
+        clickhouse = self._clickhouse
+        filters = {(database, LEDGER): self._visible_facts() for database in clickhouse.databases}
+        views: list[str] = []
+        for layout in self._layouts:
+            condition = f"({self._own_rows(layout)}) AND {self._guard(layout, 'has changed its tenant column')}"
+            for table in (layout.raw, *(summary.table for summary in rollups(layout))):
+                filters[clickhouse.local_database, table] = condition
+            views += [layout.name, *layout.rollups]
+        # The Distributed table in front of a stored one needs the grant, and ignores or refuses a policy.
+        stored = (f"{database}.{ch_name(table)}" for _, table in filters for database in clickhouse.databases)
+        readable = [*dict.fromkeys(stored), *map(clickhouse.table, views), f"{self._user}.*"]
+        switched_off = [name for name in _POLICY_SKIPPING if name in clickhouse.server.settings]
+        return Login(self._user, clickhouse.database, readable, filters, switched_off=switched_off)
+
+    def history_views(self) -> list[str]:
+        """Statements that put the tenant's histories in a database that is named after the login.
+
+        A version ends at its key's next event, which may be a delete or another tenant's version. A row policy would
+        hide that event and leave the version open, so these views read as Trueup and filter afterwards.
+        """
+        clickhouse, on = self._clickhouse, self._clickhouse.cluster.on
+        views = [
+            f"CREATE OR REPLACE VIEW {self._user}.{ch_name(history_of(layout).name)}{on} "
+            f"DEFINER = {ch_name(clickhouse.endpoint.user)} SQL SECURITY DEFINER AS "
+            f"SELECT * FROM {clickhouse.table(history_of(layout).name)} "
+            f"WHERE ({self._own_rows(layout)}) AND {self._guard(layout, 'has been migrated')} "
+            f"LIMIT {_NO_LIMIT}"  # so that no condition of the reader's is tried on other tenants' rows
+            for layout in self._layouts
+            if layout.history
+        ]
+        return [f"CREATE DATABASE IF NOT EXISTS {self._user}{on}", *views] if views else []
+
+    def _own_rows(self, layout: Layout) -> str:
+        assert layout.tenant
+        return condition_sql(checked(layout, Filter(layout.tenant, "=", self._tenant)))
+
+    def _later_layouts(self, layout: Layout) -> str:
+        return f"kind = 'layout' AND name = {ch_text(layout.name)} AND stamp > {self._stamps[layout.name]}"
+
+    def _guard(self, layout: Layout, change: str) -> str:
+        """Fails a read if its user can see a layout of the table that is later than the login."""
+        later = f"SELECT count() FROM {self._ledger.table} WHERE {self._later_layouts(layout)}"
+        message = f"{layout.name} {change} since this login was made. Run `trueup connect-info --tenant` again"
+        return f"throwIf(({later}) > 0, {ch_text(message)}) = 0"
+
+    def _visible_facts(self) -> str:
+        """The labels of enums, which views consult, and the layouts that `_guard` has to find."""
+        names = ", ".join(ch_text(layout.name) for layout in self._layouts)
+        retenanted = (
+            f"{self._later_layouts(layout)} AND JSONExtractString(value, 'tenant') != {ch_text(layout.tenant or '')}"
+            for layout in self._layouts
+        )
+        return " OR ".join([f"kind = 'traits' AND name IN ({names})", *retenanted])
