@@ -3,6 +3,7 @@ BIN := .venv/bin
 PYTEST = $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 READING_TESTS := tests/test_values.py tests/test_rows.py tests/test_verify.py tests/test_retention.py
 MAIN_TESTS := $(READING_TESTS) tests/test_faults.py tests/test_schema_changes.py tests/test_query.py tests/test_erase.py
+SHARDED_TESTS := tests/test_backups.py tests/test_closes.py tests/test_history.py tests/test_metrics.py tests/test_modelling.py
 WIRE := orchestration/trueup/postgres
 SECONDS_OF_FUZZING ?= 3600
 ENGINES ?= 25.8 26.3 newest
@@ -60,7 +61,7 @@ test-install: install
 	$(BIN)/pytest -m install
 
 test-cluster: install
-	TRUEUP_TEST_CLUSTER=default $(PYTEST) $(MAIN_TESTS) tests/test_backups.py
+	TRUEUP_TEST_CLUSTER=main $(PYTEST) $(MAIN_TESTS) $(SHARDED_TESTS)
 
 test-engines: install
 	for engine in $(ENGINES); do TRUEUP_TEST_ENGINE=$$engine $(PYTEST) $(MAIN_TESTS) || exit; done

@@ -12,6 +12,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "sample_events", "debezium", "logs", "joins")
 
+import cluster
 import managed
 from engines import use_engine
 from harness import Project, connect
@@ -59,9 +60,19 @@ def _engine_release():
 
 
 @pytest.fixture(scope="session")
-def clickhouse_url(tmp_path_factory):
+def shards(tmp_path_factory):
+    """With TRUEUP_TEST_CLUSTER=main, the tests run on two shards."""
+    if os.environ.get("TRUEUP_TEST_CLUSTER") != cluster.NAME:
+        yield None
+        return
+    with cluster.Shards(tmp_path_factory.mktemp("shards")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def clickhouse_url(tmp_path_factory, shards):
     """One engine for most tests, which reach it as they would a server."""
-    if url := os.environ.get("TRUEUP_TEST_CLICKHOUSE_URL"):
+    if url := shards.url if shards else os.environ.get("TRUEUP_TEST_CLICKHOUSE_URL"):
         yield url
         return
     has_room = _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > 8 << 30
@@ -96,17 +107,17 @@ def archive(request):
 
 
 @pytest.fixture
-def make_project(tmp_path, postgres, clickhouse_url):
-    yield from _projects(tmp_path, postgres, clickhouse_url)
+def make_project(tmp_path, postgres, clickhouse_url, shards):
+    yield from _projects(tmp_path, postgres, clickhouse_url, shards)
 
 
 @pytest.fixture(scope="module")
-def make_shared_project(tmp_path_factory, postgres, clickhouse_url):
+def make_shared_project(tmp_path_factory, postgres, clickhouse_url, shards):
     """For a module that is one `xdist_group`, and has no test with a project of its own."""
-    yield from _projects(tmp_path_factory.mktemp("shared"), postgres, clickhouse_url)
+    yield from _projects(tmp_path_factory.mktemp("shared"), postgres, clickhouse_url, shards)
 
 
-def _projects(tmp_path, postgres, clickhouse_url):
+def _projects(tmp_path, postgres, clickhouse_url, shards):
     made = []
 
     def make(*, server=postgres, embedded=False, url=None, create=""):
@@ -126,9 +137,8 @@ def _projects(tmp_path, postgres, clickhouse_url):
         project.close()
         down(project.root / ".trueup")
         if project.clickhouse_url:
-            client = clickhouse_connect.get_client(dsn=clickhouse_url)
-            for suffix in ("", "_local"):
-                client.command(f"DROP DATABASE IF EXISTS {project.database}{suffix}")
+            for host, suffix in itertools.product(shards.urls if shards else [clickhouse_url], ("", "_local")):
+                clickhouse_connect.get_client(dsn=host).command(f"DROP DATABASE IF EXISTS {project.database}{suffix}")
         shutil.rmtree(project.root / ".trueup" / "clickhouse", ignore_errors=True)
     with connect(postgres.url()) as admin:
         admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname LIKE 'test_%'")

@@ -31,7 +31,8 @@ REPOSITORY = Path(__file__).parents[1]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 KEPT_TYPES = "int2 int4 int8 float4 float8 numeric bool uuid bytea date timestamp timestamptz".split()  # noqa: SIM905
-_ON_PARTS = r"^((?:ALTER|OPTIMIZE|TRUNCATE|DETACH|ATTACH) TABLE|SYSTEM \w+ (?:TTL )?MERGES) (\w+)(?= |$)"
+_ON_PARTS = r"^((?:ALTER|OPTIMIZE|TRUNCATE|DETACH|ATTACH|DROP) (?:TABLE|VIEW)|SYSTEM \w+ (?:TTL )?MERGES) (\w+)(?= |$)"
+_SETTINGS = {"mutations_sync": 2, "async_insert": 0, "distributed_foreground_insert": 1, "prefer_global_in_and_join": 1}
 
 
 @dataclass
@@ -118,7 +119,7 @@ class Project:
             at = Workspace(self.root).clickhouse()
             self._client = clickhouse_connect.get_client(
                 host=at.host, port=at.port, username=at.user, password=at.password, database=self.database,
-                autogenerate_session_id=False, settings={"mutations_sync": 2, "async_insert": 0}, compress=False,
+                autogenerate_session_id=False, settings=_SETTINGS, compress=False,
             )  # fmt: skip
         return self._client
 
@@ -127,8 +128,25 @@ class Project:
 
     def ch(self, sql):
         if not sql.lstrip().lower().startswith(("select", "with")):
-            return self.client.command(re.sub(_ON_PARTS, self._on_the_shard, sql) if self.cluster else sql)
+            if self.cluster and (local := re.sub(_ON_PARTS, self._on_the_shard, sql)) != sql:
+                for shard in self.shard_clients():
+                    shard.command(local)
+                return None
+            return self.client.command(sql)
         return self.client.query(sql, query_formats={"String": "bytes"}).result_rows
+
+    def shard_clients(self):
+        ports = f"clusterAllReplicas('{self.cluster}', view(SELECT getServerPort('http_port') AS port))"
+        others = (
+            self.ch(f"SELECT port FROM {ports} WHERE shardNum() > 1 ORDER BY shardNum()")
+            if self.cluster != "default"
+            else []
+        )
+        host = (self.clickhouse_url or "").rpartition(":")[0]
+        return [
+            self.client,
+            *(clickhouse_connect.get_client(dsn=f"{host}:{port}", settings=_SETTINGS) for (port,) in others),
+        ]
 
     def _on_the_shard(self, statement):
         """A Distributed table has no parts, so name the table behind it."""

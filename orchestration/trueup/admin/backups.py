@@ -16,7 +16,8 @@ from trueup.store.displaced import Displaced
 from trueup.store.ledger import Ledger
 from trueup.store.receipts import DamagedReceiptError, Receipt, receipts
 from trueup.store.scratch import scratch_name
-from trueup.store.states import table_states
+from trueup.store.states import table_states, widest_topology
+from trueup.store.topology import present_topology, refuse_fewer_shards
 from trueup.store.writer import refuse_if_migrating
 from trueup.sync.connections import Connections, open_ledger, restoring
 from trueup.sync.last_place import embedded_ledger
@@ -39,10 +40,20 @@ def backup(connections: Connections, place: str | None) -> str:
         for table, state in table_states(connections.ledger).items():
             refuse_if_migrating(table, state)
         scratch = [ch_name(each) for each in connections.ledger.objects() if each.startswith("_tu_scratch_")]
-        first, *others = (f"DATABASE {ch_name(each)}" for each in clickhouse.databases)
-        what = ", ".join([first + (f" EXCEPT TABLES {', '.join(scratch)}" if scratch else ""), *others])
-        _run(clickhouse, "backup", f"{what}{clickhouse.cluster.on} TO {_engine(workspace, place)}", place)
+        # This host's part comes last, so it is there only if the others are.
+        for number, shard in clickhouse.other_shards().items():
+            _run(workspace, shard, "backup", _databases(clickhouse.local_database), _of_shard(place, number))
+        what = _databases(*reversed(clickhouse.databases))  # no DATABASE can follow an EXCEPT TABLES
+        _run(workspace, clickhouse, "backup", what + (f" EXCEPT TABLES {', '.join(scratch)}" if scratch else ""), place)
     return place
+
+
+def _databases(*names: str) -> str:
+    return ", ".join(f"DATABASE {ch_name(name)}" for name in names)
+
+
+def _of_shard(place: str, number: int) -> str:
+    return f"{place.rstrip('/')}-shard-{number}"
 
 
 def _private_folder(workspace: Workspace) -> Path:
@@ -80,12 +91,14 @@ def _replace(connections: Connections, place: str, confirm_lock: Callable[[], No
     """What is there now is dropped only once the backup is in, and its ledger says what is left to do."""
     workspace, clickhouse = connections.workspace, connections.ledger.clickhouse
     displaced = Displaced(clickhouse)
-    what = ", ".join(f"DATABASE {ch_name(each)}" for each in clickhouse.databases)
     try:
         with standing_still(connections):
-            _vet(connections, place, drop_closes=drop_closes)
+            shards = _vet(connections, place, drop_closes=drop_closes)
             displaced.put_aside()
-            _run(clickhouse, "restore", f"{what}{clickhouse.cluster.on} FROM {_engine(workspace, place)}", place)
+            for number, shard in clickhouse.other_shards().items():
+                if number <= shards:  # the others were added since, and get their rows from the migrations
+                    _run(workspace, shard, "restore", _databases(clickhouse.local_database), _of_shard(place, number))
+            _run(workspace, clickhouse, "restore", _databases(*clickhouse.databases), place)
         failpoint("restore_copied")
         with Connections(workspace, Ledger(clickhouse)) as restored:
             adopt_backup(restored)
@@ -101,18 +114,20 @@ def _replace(connections: Connections, place: str, confirm_lock: Callable[[], No
         raise
 
 
-def _vet(connections: Connections, place: str, *, drop_closes: bool) -> None:
-    """Only the backup's ledger is restored for this, under a scratch name."""
+def _vet(connections: Connections, place: str, *, drop_closes: bool) -> int:
+    """Return how many shards the backup has. Only its ledger is restored for this, under a scratch name."""
     workspace, ledger, clickhouse = connections.workspace, connections.ledger, connections.ledger.clickhouse
     closes = [] if drop_closes else _closes(ledger if ledger.id else embedded_ledger(workspace) or ledger)
     clickhouse.create_databases()
     with scratch_name(clickhouse) as name:
-        what = f"TABLE {ledger.table} AS {clickhouse.table(name)}{clickhouse.cluster.on}"
-        _run(clickhouse, "restore", f"{what} FROM {_engine(workspace, place)}", place)
+        _run(workspace, clickhouse, "restore", f"TABLE {ledger.table} AS {clickhouse.table(name)}", place)
         failpoint("restore_vetting")
         with Connections(workspace, Ledger(clickhouse, name)) as backed_up:
             pending(backed_up)  # refuses a backup whose migrations this checkout lacks
             _refuse_to_drop(closes, backed_up.ledger)
+            topology = widest_topology(table_states(backed_up.ledger).values())
+            refuse_fewer_shards(topology, present_topology(clickhouse), TrueupError)
+            return len(topology)
 
 
 def _closes(ledger: Ledger) -> list[Receipt]:
@@ -138,7 +153,7 @@ def _engine(workspace: Workspace, place: str) -> str:
     return f"S3({', '.join(map(ch_text, [place, *keys] if all(keys) else [place]))})"
 
 
-def _run(clickhouse: ClickHouse, verb: str, what: str, place: str) -> None:
+def _run(workspace: Workspace, clickhouse: ClickHouse, verb: str, what: str, place: str) -> None:
     mends = {
         "BACKUP_ALREADY_EXISTS": f"There is a backup at {place} already, or part of one. Name another place.",
         "BACKUP_NOT_FOUND": f"There is no backup at {place}, or only part of one. Give what `trueup backup` printed.",
@@ -148,7 +163,8 @@ def _run(clickhouse: ClickHouse, verb: str, what: str, place: str) -> None:
         ),
     }
     try:
-        clickhouse.run_tagged(f"{verb.upper()} {what}", verb)
+        way = f"{'TO' if verb == 'backup' else 'FROM'} {_engine(workspace, place)}"
+        clickhouse.run_tagged(f"{verb.upper()} {what}{clickhouse.cluster.on} {way}", verb)
     except TrueupError as error:
         if mend := next((mend for code, mend in mends.items() if code in str(error)), None):
             raise TrueupError(mend) from None

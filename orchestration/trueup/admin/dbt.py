@@ -20,6 +20,7 @@ from trueup.local.processes import write_private
 from trueup.postgres.urls import parameters_of
 from trueup.progress import log
 from trueup.schema.slugs import slug
+from trueup.store.cluster import WHOLE_READS
 from trueup.workspace.folder import Workspace
 
 EXECUTABLE = Path(sys.executable).with_name("dbt")
@@ -56,7 +57,7 @@ def _profile(workspace: Workspace, *, connected: bool) -> str:
                 "async_insert": 0,
                 "join_use_nulls": 1,
                 "select_sequential_consistency": 1,
-                "distributed_product_mode": "global",
+                **WHOLE_READS,
                 "max_table_size_to_drop": 0,
             },
         }

@@ -41,7 +41,16 @@ class Plan:
                 draft.replace(path)
 
 
-def make_plan(workspace: Workspace, renames: Sequence[str] = (), *, again: bool = False, rebase: bool = False) -> Plan:
+def make_plan(
+    workspace: Workspace,
+    renames: Sequence[str] = (),
+    *,
+    again: bool = False,
+    rebase: bool = False,
+    reshard: bool = False,
+) -> Plan:
+    if reshard and not workspace.declaration.clickhouse.cluster:
+        raise TrueupError("--reshard spreads the rows over a cluster's shards, and `clickhouse.cluster` names none.")
     earlier, before = read_files(workspace.ddl), read_record(workspace)
     if not rebase:
         refuse_unmerged(before)
@@ -56,7 +65,10 @@ def make_plan(workspace: Workspace, renames: Sequence[str] = (), *, again: bool 
     states = {name: before.states_of(name) for name in names}
     old = {name: was for name in names if (was := next(filter(None, states[name].values()), None))}
     resolved, first_days = resolved_tables(workspace, old, _parsed_renames(renames, old))
-    new = {name: succeeding_all([*filter(None, states[name].values())], each) for name, each in resolved.items()}
+    new = {
+        name: succeeding_all([*filter(None, states[name].values())], each, reshard=reshard)
+        for name, each in resolved.items()
+    }
     check_planned(workspace, old, new)
     _check_names(old, new)
     with Connections(workspace) as connections:

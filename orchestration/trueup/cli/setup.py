@@ -68,13 +68,16 @@ def plan(
     rebase: Annotated[
         bool, typer.Option("--rebase", help="After a merge, join the plans of a table that two branches changed.")
     ] = False,
+    reshard: Annotated[
+        bool, typer.Option("--reshard", help="Spread every table's rows anew, over a cluster that has gained a shard.")
+    ] = False,
 ) -> None:
     """Compare trueup.yaml, the source and ch_ddl/, and write the next migration."""
     from trueup.admin.plan import make_plan
     from trueup.workspace.folder import Workspace
 
     workspace = Workspace.find()
-    planned = make_plan(workspace, rename or [], again=again, rebase=rebase)
+    planned = make_plan(workspace, rename or [], again=again, rebase=rebase, reshard=reshard)
     if not planned.files:
         say("No changes: ch_ddl/ is up to date.")
         return

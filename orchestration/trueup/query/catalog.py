@@ -19,7 +19,8 @@ from trueup.store.client import ClickHouse
 from trueup.store.displaced import READ_LEASE_SECONDS, Displaced
 from trueup.store.ledger import Ledger
 from trueup.store.moves import refuse_if_moved
-from trueup.store.states import TableState, table_states
+from trueup.store.states import TableState, table_states, widest_topology
+from trueup.store.topology import present_topology, refuse_fewer_shards
 from trueup.store.traits import NotedTraits
 from trueup.store.whole import joining, whole_state
 from trueup.workspace.folder import Workspace
@@ -148,6 +149,7 @@ class Catalog:
             last.tables if last and last.version == version else Definitions(ledger.layouts(), NotedTraits.read(ledger))
         )
         stored = table_states(ledger) if ledger.id else {}
+        refuse_fewer_shards(widest_topology(stored.values()), present_topology(clickhouse))
         states = {name: whole_state(layout, stored) for name, layout in tables.planned.items()}
         new = {name: joining(layout, stored) for name, layout in tables.planned.items()}
         return Known(clickhouse, tables, states, new, version, looked_at)

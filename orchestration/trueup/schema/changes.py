@@ -60,7 +60,7 @@ def _first_days(old: Layout, new: Layout, changed: Iterable[str]) -> dict[str, d
     return known | dict.fromkeys(sorted(built) if first > date.min else (), first)
 
 
-def succeeding_all(olds: Sequence[Layout], new: Layout) -> Layout:
+def succeeding_all(olds: Sequence[Layout], new: Layout, *, reshard: bool = False) -> Layout:
     """`new`, such that it can succeed any of these."""
     options = [new, *(succeeding(old, new) for old in olds)]
     names = dict.fromkeys(name for each in options for name in each.generations)
@@ -68,7 +68,8 @@ def succeeding_all(olds: Sequence[Layout], new: Layout) -> Layout:
     has_sealed, added = any(each.has_sealed for each in options), _added_metrics(olds, new)
     first_days = dict(sorted(each for option in options for each in option.first_days.items()))  # the latest of each
     planned = {"generations": generations, "has_sealed": has_sealed, "added_metrics": added, "first_days": first_days}
-    return new.model_copy(update=planned)
+    reshardings = max((old.reshardings + reshard for old in olds), default=0)
+    return new.model_copy(update=planned | {"reshardings": reshardings})
 
 
 def _added_metrics(olds: Iterable[Layout], new: Layout) -> dict[str, tuple[str, ...]]:
@@ -105,12 +106,15 @@ class Alteration:
             n for n in new.rollups if n in old.rollups and new.generations.get(n) != old.generations.get(n)
         ]
         self.removed_sources = [was for was, now in paired(old, new) if was and not now]
+        self.reshards = old.reshardings != new.reshardings
         self.moves_days = old.time != self.renamed.get(new.time or "", new.time)
 
     @property
     def copies(self) -> bool:
         """ClickHouse cannot change how a table is sorted or split, and converts only some columns in place."""
         old, new = self.old, self.new
+        if self.reshards:
+            return True
         if self.remasked:  # the copy also leaves behind the old values in rows that were cancelled
             return True
         if any(getattr(old, key) != getattr(new, key) for key in ("key", "order_by", "time", "partition_by")):
@@ -160,23 +164,31 @@ class Alteration:
         )
 
     def _summary_altered(self, before: Summary, after: Summary, *, refed: bool) -> Iterator[Step]:
-        if _state(before) != _state(after) or _reads(self.new, after, self.remasked):
+        """A rollup's sums add up on any shard, so resharding leaves them where they are."""
+        follows_raw = self.reshards and not after.is_rollup
+        if follows_raw or _state(before) != _state(after) or _reads(self.new, after, self.remasked):
             rows = f"SELECT {after.group_names}, _sign AS {ROWS} FROM {named(self.new.raw)}"
             yield from steps.rebuilt(self.new, after, rows)
         else:
             yield from steps.ttl_altered(after.name, after.table, ddl.summary_ttl(before), ddl.summary_ttl(after))
+            if self.reshards:
+                yield steps.distributed(self.new, after)
         if refed:
             yield steps.feed_created(self.new, after)
-        if after.is_rollup and ddl.rollup_view(self.old, after.name) != ddl.rollup_view(self.new, after.name):
+        if after.is_rollup and (
+            self.reshards or ddl.rollup_view(self.old, after.name) != ddl.rollup_view(self.new, after.name)
+        ):
             yield Step(f"replace {after.name}", ddl.rollup_view(self.new, after.name))
 
     def _raw_steps(self, can_reread: bool) -> Iterator[Step]:
         old, new = self.old, self.new
         alter = steps.altering(new.raw)
         # A view keeps the names and types that it was made with.
-        urgent = self.dropped or self.renamed or self.retyped or old.retention_days != new.retention_days
+        urgent = (
+            self.dropped or self.renamed or self.retyped or self.reshards or old.retention_days != new.retention_days
+        )
         view = [Step(f"replace {new.name}", ddl.table_view(new), swaps=not urgent)]
-        view *= bool(self.retyped) or ddl.table_view(old) != ddl.table_view(new)
+        view *= bool(self.retyped) or self.reshards or ddl.table_view(old) != ddl.table_view(new)
         if self.redefined or old.where != new.where:  # these need no DDL, but a stage waits until they are trued up
             current = ddl.table_view(new) if self.remasked or urgent or not view else None
             view = [Step(f"replace {new.name}", current)] if current else []

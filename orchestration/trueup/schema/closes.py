@@ -13,7 +13,7 @@ from trueup.schema.comparisons import comparison_of
 from trueup.schema.journal import Journal, optional
 from trueup.schema.layout import Layout
 from trueup.schema.measures import Measure
-from trueup.schema.placement import DATABASE, named
+from trueup.schema.placement import ANY_SHARD, DATABASE, named
 from trueup.schema.rollups import BUCKET, RollupSql
 from trueup.schema.sums import summed_column
 from trueup.schema.types import FLOATS, MOST_DIGITS, Column
@@ -121,7 +121,7 @@ class ClosingSql:
             own={ATTEMPT: "UInt64", CLOSE: "String", ADJUSTMENT: "Bool", BUCKET: TIME} | self.wide_types,
             engine="MergeTree",
             order=(*(each.name for each in self.groups[:1]), ATTEMPT, BUCKET),
-            shard_key="rand()",
+            shard_key=ANY_SHARD,
             views={
                 self.closed_view: self.shown(committed, f"{CLOSE} AS close", f"{ADJUSTMENT} AS adjustment"),
                 self.adjustments_view: self.shown(f"(\n{pending}\n)"),

@@ -13,6 +13,7 @@ from trueup.schema.expressions import day_of, row_hash, ttl
 from trueup.schema.journal import Journal
 from trueup.schema.measures import Operand
 from trueup.schema.periods import bucket_start
+from trueup.schema.placement import ANY_SHARD
 from trueup.schema.rollups import BUCKET
 from trueup.schema.sums import place_of
 from trueup.schema.types import Column
@@ -56,7 +57,7 @@ class ContributionSql:
             own=self._own | {SIGN: "Int64", ATTEMPT: "UInt64", LISTED: "Bool", _EXPIRES: "Nullable(Date32)"},
             engine="MergeTree",
             order=(ATTEMPT, LISTED, DAY.name),
-            shard_key="rand()",
+            shard_key=ANY_SHARD,
             fixed=self._fixed,
             terms=self.closing.terms,
             scales=self.closing.scales,

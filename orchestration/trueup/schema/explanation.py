@@ -32,7 +32,9 @@ def explained(old: Layout, new: Layout | None, excluded: Callable[[str], bool], 
         yield f"column {name!r} is left out from now on" if excluded(name) else f"column {name!r} is gone{hint}"
     if old.history != new.history:
         yield f"its history keeps {', '.join(new.history)} from now on" if new.history else "its history is dropped"
-    if change.copies:
+    if change.reshards:
+        yield f"{new.raw} is copied onto the shards that the cluster has then, and swapped"
+    elif change.copies:
         yield f"{new.raw} is copied beside itself, sorted by ({', '.join(new.order_by)}), and swapped"
     if old.retention_days != new.retention_days:
         yield f"raw rows are kept for {f'{new.retention_days} days' if new.retention_days else 'ever'}"

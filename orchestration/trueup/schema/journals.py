@@ -10,7 +10,7 @@ from trueup.schema.history import history_of
 from trueup.schema.journal import Journal
 from trueup.schema.layout import Layout
 from trueup.schema.lineage import predecessors, widens
-from trueup.schema.placement import named
+from trueup.schema.placement import ANY_SHARD, named
 from trueup.schema.steps import Step
 from trueup.schema.types import Column
 
@@ -57,6 +57,7 @@ def altered(
 ) -> Iterator[Step]:
     """`copied` gives the value of a new column from that of an old one. The `swapped` views wait for the second run."""
     before, carried = {each.table: each for each in journals(old)}, carried_over(old, new)
+    reshards = old.reshardings != new.reshardings
     for journal in (each for each in before.values() if each.table not in carried):
         yield from dropped(journal)
     for journal in journals(new):
@@ -65,6 +66,7 @@ def altered(
             continue
         earlier, kept = before[journal.table], carried[journal.table]
         is_copied = journal.create != earlier.create or len(kept) < len(journal.columns)
+        is_copied |= reshards and journal.shard_key != ANY_SHARD
         if is_copied:
             columns = (new.column(each.name) if each.name == new.source_column else each for each in journal.columns)
             fields = [f"{copied(each, kept.get(each.name))} AS {ch_name(each.name)}" for each in columns]
@@ -76,6 +78,8 @@ def altered(
             rows = f"SELECT {', '.join(fields)} FROM {named(journal.table)}"
             copy = steps.Copy(f"{journal.name} state", journal.table, journal.create, journal.shard_key, journal.names)
             yield from steps.copied(new, copy, rows, f"{', '.join(lost)} in {journal.holds}" if lost else None)
+        elif reshards:
+            yield distributed(journal)
         for name in journal.views:
-            if is_copied or journal.views[name] != earlier.views.get(name):
+            if is_copied or reshards or journal.views[name] != earlier.views.get(name):
                 yield Step(f"replace {name}", journal.create_view(name), swaps=name in swapped)

@@ -77,6 +77,8 @@ class Layout(BaseModel):
     has_sealed: bool = False
     """It has or had a retention, so its rollups may hold days that the raw table does not."""
     clustered: bool = False
+    reshardings: int = 0
+    """How often a plan has spread its rows over the cluster's shards anew."""
     comment: str = ""
     declared: str
     """The fingerprint of the declaration that this was resolved from."""

@@ -12,6 +12,20 @@ DATABASE = "${database}"
 CLUSTER = "${cluster}"
 LOCAL_SUFFIX = "_local"
 ON_CLUSTER = f" ON CLUSTER {CLUSTER}"
+ANY_SHARD = "rand()"
+"""The shard key of rows that no other row has to meet."""
+
+_DDL = re.compile(
+    r"""\s* (?:CREATE|ALTER|DROP|RENAME|TRUNCATE|OPTIMIZE|ATTACH|DETACH|EXCHANGE) \s+ (?:OR\s+REPLACE\s+)?
+        (?:MATERIALIZED\s+)? (?:TABLES?|VIEW|DICTIONARY) \s+ (?:IF\s+(?:NOT\s+)?EXISTS\s+)? [`"]?(\w+)[`"]?\.""",
+    re.I | re.X,
+)
+
+
+def is_for_shards(sql: str, local_database: str) -> bool:
+    """Whether the statement defines or changes an object that every shard has."""
+    found = _DDL.match(sql)
+    return bool(found and found[1] == local_database)
 
 
 def named(name: str) -> str:

@@ -4,14 +4,16 @@ import itertools
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import pyarrow as pa
 
 from trueup.errors import TransientError
 from trueup.quoting import ch_text
-from trueup.store.failures import FENCED
+from trueup.store.failures import FENCED, RESHARDED
 from trueup.store.ledger import Fact, Kind, Ledger
 from trueup.store.rows import BATCH, Rows
+from trueup.store.topology import parse_topology, topology_sql, topology_text
 from trueup.store.uploads import RowStream
 
 _COUNTER_BITS = 26
@@ -29,6 +31,12 @@ class Claim:
         # The random part tells this claim from one that a holder who lost the lock made at the same time.
         self._own = self._base | secrets.randbits(_COUNTER_BITS)
         self._fence = f"throwIf(({latest}) != {self._own}, '{FENCED}') = 0"
+        shards = topology_text(ledger.clickhouse)
+        self.topology = parse_topology(shards)
+        """The cluster's shards. ClickHouse takes up a new configuration at once, and inserts are then refused."""
+        if self.topology:
+            now = topology_sql(ledger.clickhouse.cluster.name)
+            self._fence += f" AND throwIf({now} != {ch_text(shards)}, '{RESHARDED}') = 0"
         self._counter = itertools.count(1)
         ledger.write([Fact("claim", subject, "", "held", self._own)])
         confirm_lock()
@@ -43,10 +51,9 @@ class Claim:
     def fact(self, kind: Kind, name: str, value: str, item: str = "") -> Fact:
         return Fact(kind, name, item, value, self.stamp())
 
-    def insert(self, into: str, select: str, rows: Rows | None = None) -> None:
-        self._ledger.clickhouse.run(
-            f"INSERT INTO {into} SELECT * FROM ({select}) WHERE {self._fence}", rows, log_comment=self._tag
-        )
+    def insert(self, into: str, select: str, rows: Rows | None = None, **settings: Any) -> None:
+        sql = f"INSERT INTO {into} SELECT * FROM ({select}) WHERE {self._fence}"
+        self._ledger.clickhouse.run(sql, rows, log_comment=self._tag, **settings)
 
     def write(self, facts: Sequence[Fact]) -> None:
         """Unlike `Ledger.write`, this is fenced."""

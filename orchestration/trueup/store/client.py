@@ -22,8 +22,8 @@ from trueup.batching import Batcher
 from trueup.errors import SilenceError, TransientError, TrueupError
 from trueup.local.engine import Endpoint
 from trueup.progress import log
-from trueup.quoting import ch_name
-from trueup.schema.placement import LOCAL_SUFFIX
+from trueup.quoting import ch_name, ch_text
+from trueup.schema.placement import LOCAL_SUFFIX, is_for_shards
 from trueup.store.cluster import CLOUD, Cluster
 from trueup.store.failures import LaggingError, explained, place_of, refused_by_driver, silent
 from trueup.store.rows import Rows, with_uuids_as_text
@@ -52,6 +52,7 @@ _WRITE_SETTINGS = {
     "insert_null_as_default": 0,
     "max_partitions_per_insert_block": 0,
     "mutations_sync": 2,
+    "alter_sync": 2,  # on Cloud it is 0, and the next ALTER would overtake this one
     # `plan` is what guards against dropping data. This would stop a migration halfway.
     "max_table_size_to_drop": 0,
     "max_partition_size_to_drop": 0,
@@ -80,15 +81,16 @@ class ClickHouse:
         self.server = Server(str(self._client.server_version), known, self._rows_as_given)
         self._for_reads = {k: value for k, value in (_READ_SETTINGS | self.server.safeguards).items() if k in known}
         self._for_all = self._for_reads | {name: value for name, value in _WRITE_SETTINGS.items() if name in known}
+        self.local_database = database + LOCAL_SUFFIX if endpoint.cluster else database
+        """Where the stored tables are, behind the Distributed ones."""
+        self.databases = list(dict.fromkeys([database, self.local_database]))
+        self._shard_clients: dict[Endpoint, ClickHouse] = {}
         if endpoint.cluster:
             self.cluster = Cluster.find(endpoint.cluster, self.rows)
         self._for_reads |= self.cluster.settings
         self._for_all |= self.cluster.settings
         self._turns = defaultdict[str, threading.RLock](threading.RLock)
         self._running = Batcher(self._running_comments)
-        self.local_database = database + LOCAL_SUFFIX if endpoint.cluster else database
-        """Where the stored tables are, behind the Distributed ones."""
-        self.databases = list(dict.fromkeys([database, self.local_database]))
 
     def _connect(self, *, as_form: bool) -> Client:
         endpoint = self.endpoint
@@ -119,6 +121,25 @@ class ClickHouse:
         """A table as ALTER and OPTIMIZE have to name it."""
         return f"{ch_name(self.local_database)}.{ch_name(name)}{self.cluster.on}"
 
+    def other_shards(self) -> dict[int, "ClickHouse"]:
+        """With no Keeper, a client for each shard but this host, by its number. It fails if any host is down."""
+        if not self.cluster.name:
+            return {}
+        served = f"SELECT getServerPort('{'https' if self.endpoint.secure else 'http'}_port') AS port"
+        if self.cluster.replicated:
+            self.rows(f"SELECT 1 FROM {self.cluster.system('one')}")  # ON CLUSTER would wait for that host
+            return {}
+        ours = f"FROM system.clusters WHERE cluster = {ch_text(self.cluster.name)} AND NOT is_local"
+        hosts = dict(self.rows(f"SELECT shard_num, host_name {ours}"))
+        ports = dict(self.rows(f"SELECT shardNum(), port FROM {self.cluster.on_each_host(served)}")) if hosts else {}
+        return {number: self._shard_client(host, ports[number]) for number, host in hosts.items()}
+
+    def _shard_client(self, host: str, port: int) -> "ClickHouse":
+        endpoint = replace(self.endpoint, host=host, port=port, cluster="")
+        if endpoint not in self._shard_clients:
+            self._shard_clients[endpoint] = ClickHouse(endpoint, self.database)
+        return self._shard_clients[endpoint]
+
     def run(
         self,
         sql: str,
@@ -128,7 +149,13 @@ class ClickHouse:
         repeatable: bool = False,
         **settings: Any,
     ) -> bytes:
-        """A `repeatable` statement is sent again while a replica lags. No insert of rows is one."""
+        """A `repeatable` statement is sent again while a replica lags. No insert of rows is one.
+
+        DDL for the shards goes to this host last, so what this host shows as done is done everywhere.
+        """
+        if self.cluster.name and (is_for_shards(sql, self.local_database) or self.cluster.is_queued(sql)):
+            for shard in self.other_shards().values():
+                shard.run(sql, **settings)
         rows = rows and replace(rows, table=self._readable(rows.table))
         deadline = time.monotonic() + (_LAG_SECONDS if repeatable else 0)
         while True:
@@ -174,7 +201,9 @@ class ClickHouse:
 
     def _running_comments(self, _: Sequence[None]) -> set[str]:
         processes = (CLOUD if self.server.is_cloud else self.cluster).system("processes")
-        found = self.rows(f"SELECT Settings['log_comment'] FROM {processes} SETTINGS skip_unavailable_shards = 1")
+        # A replica that is cut off commits nothing, but a lone shard finishes its insert when it wakes.
+        skipping = f"SETTINGS skip_unavailable_shards = {int(self.server.is_cloud or self.cluster.replicated)}"
+        found = self.rows(f"SELECT Settings['log_comment'] FROM {processes} {skipping}")
         return {comment for (comment,) in found}
 
     def _turn(self, sql: str) -> AbstractContextManager[object]:
@@ -218,22 +247,29 @@ class ClickHouse:
         return self.rows(sql)[0][0]
 
     def as_typed(self, sql: str, output_format: str, **settings: str) -> Iterator[bytes]:
-        """With none of the settings that Trueup's other statements have."""
+        """Of the settings that Trueup's other statements have, this has only those that no shard is left out by."""
         if not re.fullmatch(r"\w+", output_format, re.ASCII):
             raise TrueupError(f"{output_format!r} is not the name of a format. Try CSV, JSONEachRow or Pretty.")
         parameters: dict[str, Any] = _WHOLE_ANSWER | ({"database": self.database} if self._has_database() else {})
         with self._explained():
             response: Any = self._client.raw_stream(
-                sql, settings=parameters | settings, transport_settings={"X-ClickHouse-Format": output_format}
+                sql,
+                settings=parameters | self.cluster.read_settings | settings,
+                transport_settings={"X-ClickHouse-Format": output_format},
             )
             with response:
                 while chunk := response.read(1 << 16):
                     yield chunk
 
+    def placed_databases(self) -> list[tuple["ClickHouse", str]]:
+        """Each database with the client through which it is made, renamed and dropped. Keeper needs only this one."""
+        others = [(shard, self.local_database) for shard in self.other_shards().values()]
+        return [*((self, database) for database in self.databases), *others]
+
     def create_databases(self) -> None:
-        for database in map(ch_name, self.databases):
-            if not self.value(f"EXISTS DATABASE {database}"):
-                self.run(f"CREATE DATABASE IF NOT EXISTS {database}{self.cluster.on}")
+        for host, database in self.placed_databases():
+            if self.cluster.replicated or not host.value(f"EXISTS DATABASE {ch_name(database)}"):
+                host.run(f"CREATE DATABASE IF NOT EXISTS {ch_name(database)}{self.cluster.on}")
 
     def _has_database(self) -> bool:
         return bool(self.value(f"EXISTS DATABASE {ch_name(self.database)}"))

@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -87,6 +88,10 @@ def _selects(layout: Layout) -> Iterator[str]:
         yield from (*ddl.feed_selects(layout, summary), f"SELECT 1 FROM {local(summary.table)}")
 
 
+def _if_everywhere(hosts: Sequence[dict[tuple[str, str], _Live]], database: str, name: str) -> list[_Live]:
+    return [host[database, name] for host in hosts] if all((database, name) in host for host in hosts) else []
+
+
 class Definitions:
     """If all is as planned, it takes two queries for any number of tables."""
 
@@ -96,11 +101,18 @@ class Definitions:
         names = [each.name for each in layouts] + [each.raw for each in layouts]
         names += [name for each in layouts for s in summaries(each) for name in (s.name, s.table, s.feed)]
         names += [name for each in layouts for j in journals(each) for name in (j.table, *j.views)]
-        found = clickhouse.rows(
+        # Every host has `system.one`, so one that has lost all of its tables is among the hosts too.
+        objects = (
             "SELECT database, name, engine, engine_full, as_select, create_table_query FROM system.tables "
-            f"{self._where} AND name IN ({', '.join(map(ch_text, ['', *names]))})"
+            f"{self._where} AND name IN ({', '.join(map(ch_text, ['', *names]))}) "
+            "UNION ALL SELECT '', '', '', '', '', '' FROM system.one"
         )
-        self._live = {(database, name): _Live(*rest) for database, name, *rest in found}
+        hosts = defaultdict[int, dict[tuple[str, str], _Live]](dict)
+        for host, database, name, *rest in clickhouse.rows(
+            f"SELECT shardNum(), * FROM {clickhouse.cluster.on_each_host(objects)}"
+        ):
+            hosts[host][database, name] = _Live(*rest)
+        self._hosts = list(hosts.values())
         planned = {select: self._sql(each, Step("", select))[0] for each in layouts for select in _selects(each)}
         texts = Rows(pa.table({"text": pa.array(planned.values(), pa.string())}), {"text": "String"})
         formatted = dict(clickhouse.rows(f"SELECT text, formatQuerySingleLine(text) FROM {BATCH}", texts))
@@ -115,6 +127,17 @@ class Definitions:
             *(self._strays(layout) if layout.source_column else ()),
         ]
 
+    def _stored(self, name: str) -> list[_Live]:
+        """A stored table or a feed, as each host has it. The list is empty if any host lacks it."""
+        return _if_everywhere(self._hosts, self._clickhouse.local_database, name)
+
+    def _shown(self, name: str) -> list[_Live]:
+        """The same for a view or a Distributed table. With no Keeper, only one host has those."""
+        database = self._clickhouse.database
+        if self._clickhouse.cluster.replicated:
+            return _if_everywhere(self._hosts, database, name)
+        return [host[database, name] for host in self._hosts if (database, name) in host]
+
     def _strays(self, layout: Layout) -> Iterator[Altered]:
         """Each source's check reads only its own rows, so none would meet those of a source that is not the table's."""
         clickhouse = self._clickhouse
@@ -123,51 +146,50 @@ class Definitions:
         tables |= {history_table(layout): f"{layout.name}_history"} if layout.history else {}
         for table, subject in tables.items():
             found = f"SELECT 1 FROM {clickhouse.table(table)} WHERE {stray} LIMIT 1"
-            live = self._live.get((clickhouse.local_database, table))
             defined = f"{ch_name(layout.source_column or '')} LowCardinality("
             # A migration may have just taken the column away, and a table that is gone is a finding of its own.
-            if live and defined in live.statement and clickhouse.rows(found):
+            if any(defined in live.statement for live in self._stored(table)) and clickhouse.rows(found):
                 mend = f"ALTER TABLE {clickhouse.stored(table)} DELETE WHERE {stray}"
                 yield Altered(subject, f"it has rows of no source of {layout.name}", (mend,))
 
     def _table(self, layout: Layout, stored: _Stored) -> Iterator[Altered]:
         subject, table, front = stored.subject, stored.table, stored.front
-        if not (live := self._live.get((self._clickhouse.local_database, table))):
+        if not (copies := self._stored(table)):
             if attach := self._attaching(table, local(table)):
                 yield Altered(subject, f"its table {table} is detached", self._sql(layout, *attach), stops_feeding=True)
             else:
                 create = Step("", stored.create)
                 yield Altered(subject, f"its table {table} is gone", self._sql(layout, create, front), lost_table=table)
             return
-        if (self._clickhouse.database, table) not in self._live:
+        if not self._shown(table):
             yield Altered(subject, f"its Distributed table {table} is gone", self._sql(layout, front))
-        wanted, ttl = stored.ttl, re.search(r" TTL (.*?)(?: SETTINGS |$)", live.engine_full)
-        if not self._same(f"SELECT {ttl[1]}" if ttl else "", self._formatted[f"SELECT {wanted}"] if wanted else ""):
+        wanted, ttls = stored.ttl, (re.search(r" TTL (.*?)(?: SETTINGS |$)", live.engine_full) for live in copies)
+        planned = self._formatted[f"SELECT {wanted}"] if wanted else ""
+        if not all(self._same(f"SELECT {ttl[1]}" if ttl else "", planned) for ttl in ttls):
             mend = self._sql(layout, *steps.ttl_altered(subject, table, "another", wanted))
             yield Altered(subject, "its TTL is not the declared one", mend, is_ttl=True)
 
     def _view(self, layout: Layout, name: str, select: str, create: str) -> Iterator[Altered]:
-        if not (live := self._live.get((self._clickhouse.database, name))):
+        if not (copies := self._shown(name)):
             mend = self._sql(layout, *self._attaching(name, named(name)), Step("", create))
             yield Altered(name, "its view is gone", mend)
-        elif live.engine != "View" or not self._has_select(live, select):
+        elif not all(live.engine == "View" and self._has_select(live, select) for live in copies):
             yield Altered(name, "its view is not the planned one", self._sql(layout, Step("", create)))
 
     def _feed(self, layout: Layout, summary: Summary) -> Iterator[Altered]:
-        live = self._live.get((self._clickhouse.local_database, summary.feed))
+        copies, selects = self._stored(summary.feed), ddl.feed_selects(layout, summary)
         target = self._formatted[f"SELECT 1 FROM {local(summary.table)}"].removeprefix("SELECT 1 FROM ")
-        if live and f" TO {target} (" in live.statement and self._has_select(live, *ddl.feed_selects(layout, summary)):
+        if copies and all(f" TO {target} (" in live.statement and self._has_select(live, *selects) for live in copies):
             return
-        attach = [] if live else self._attaching(summary.feed, local(summary.feed))
+        attach = [] if copies else self._attaching(summary.feed, local(summary.feed))
         mend = self._sql(layout, *attach, steps.feed_dropped(summary), steps.feed_created(layout, summary))
-        problem = f"its feed {summary.feed} is {'not the planned one' if live else 'gone'}"
+        problem = f"its feed {summary.feed} is {'not the planned one' if copies else 'gone'}"
         yield Altered(summary.name, problem, mend, stops_feeding=True)
 
     def _attaching(self, name: str, qualified: str) -> list[Step]:
-        detached = f"SELECT 1 FROM system.detached_tables {self._where} AND table = {ch_text(name)}"
-        return [
-            Step("", f"ATTACH TABLE IF NOT EXISTS {qualified}{ON_CLUSTER}") for _ in self._clickhouse.rows(detached)
-        ]
+        detached = f"{self._clickhouse.cluster.system('detached_tables')} {self._where} AND table = {ch_text(name)}"
+        attach = Step("", f"ATTACH TABLE IF NOT EXISTS {qualified}{ON_CLUSTER}")
+        return [attach] if self._clickhouse.rows(f"SELECT 1 FROM {detached}") else []
 
     def _same(self, one: str, other: str) -> bool:
         """An object keeps the spelling of the release that made it, such as `a IS NULL` for `isNull(a)`."""

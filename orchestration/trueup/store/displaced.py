@@ -25,9 +25,9 @@ class Displaced:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
 
-    def _present(self) -> set[str]:
+    def _present(self, host: ClickHouse | None = None) -> set[str]:
         related = f"SELECT name FROM system.databases WHERE startsWith(name, {ch_text(self._clickhouse.database)})"
-        return {name for (name,) in self._clickhouse.rows(related)}
+        return {name for (name,) in (host or self._clickhouse).rows(related)}
 
     def copies(self) -> list[str]:
         """Empty unless a restore is running, or was interrupted."""
@@ -43,19 +43,18 @@ class Displaced:
 
     def put_aside(self) -> None:
         """Where there is no database, an empty one is put aside, so that half a restore is undone there too."""
-        present = self._present()
-        for name in self._clickhouse.databases:
-            if name in present:
+        for host, name in self._clickhouse.placed_databases():
+            if name in self._present(host):
                 log.info("Keeping %s as %s until the backup is in", name, name + _KEPT)
-                self._rename(name, name + _KEPT)
+                _rename(host, name, name + _KEPT)
             else:
-                self._clickhouse.run(f"CREATE DATABASE {ch_name(name + _KEPT)}{self._clickhouse.cluster.on}")
+                host.run(f"CREATE DATABASE {ch_name(name + _KEPT)}{host.cluster.on}")
             failpoint("restore_set_aside")
         time.sleep(READ_LEASE_SECONDS)
 
     def discard(self) -> None:
         """From the rename on, the restore is finished rather than undone."""
-        self._rename(self._clickhouse.database + _KEPT, self._clickhouse.database + _DISCARDED)
+        _rename(self._clickhouse, self._clickhouse.database + _KEPT, self._clickhouse.database + _DISCARDED)
         failpoint("restore_committed")
         self.resolve()
 
@@ -64,16 +63,16 @@ class Displaced:
         clickhouse.wait_out("restore")
         present = self._present()
         if clickhouse.database + _DISCARDED in present:
-            for name in clickhouse.databases:
-                self._drop(name + _KEPT)
-            self._drop(clickhouse.database + _DISCARDED)
+            for host, name in clickhouse.placed_databases():
+                _drop(host, name + _KEPT)
+            _drop(clickhouse, clickhouse.database + _DISCARDED)
             return
-        for name in reversed(clickhouse.databases):
-            if name + _KEPT in present:
+        for host, name in reversed(clickhouse.placed_databases()):
+            if name + _KEPT in self._present(host):
                 log.warning("The restore did not finish, so %s is put back as it was", name)
-                self._drop(name)
+                _drop(host, name)
                 failpoint("restore_undoing")
-                self._rename(name + _KEPT, name)
+                _rename(host, name + _KEPT, name)
         for copy in self.copies():
             self._resolve_unmarked(copy, present)
 
@@ -86,11 +85,12 @@ class Displaced:
                 f'`trueup sql "DROP DATABASE {name}"`. Then run `trueup sync` and `trueup verify --repair`.'
             )
         log.warning("A restore did not finish, so %s is put back as it was", name)
-        self._rename(copy, name)
+        _rename(self._clickhouse, copy, name)
 
-    def _rename(self, old: str, new: str) -> None:
-        self._clickhouse.run(f"RENAME DATABASE {ch_name(old)} TO {ch_name(new)}{self._clickhouse.cluster.on}")
 
-    def _drop(self, name: str) -> None:
-        on = self._clickhouse.cluster.on
-        self._clickhouse.run(f"DROP DATABASE IF EXISTS {ch_name(name)}{on} SYNC", max_table_size_to_drop=0)
+def _rename(host: ClickHouse, old: str, new: str) -> None:
+    host.run(f"RENAME DATABASE {ch_name(old)} TO {ch_name(new)}{host.cluster.on}")
+
+
+def _drop(host: ClickHouse, name: str) -> None:
+    host.run(f"DROP DATABASE IF EXISTS {ch_name(name)}{host.cluster.on} SYNC", max_table_size_to_drop=0)

@@ -6,11 +6,13 @@ from trueup.errors import SilenceError, TransientError, TrueupError
 from trueup.local.engine import Endpoint
 
 FENCED = "Trueup fenced this writer"
+RESHARDED = "Trueup found other shards"
 SAID = "ClickHouse said: "
 _PASSING = frozenset({
     "ABORTED", "KEEPER_EXCEPTION", "NETWORK_ERROR", "QUERY_WAS_CANCELLED", "SOCKET_TIMEOUT",
     "TABLE_IS_READ_ONLY", "TOO_MANY_PARTS", "TOO_MANY_SIMULTANEOUS_QUERIES", "UNKNOWN_STATUS_OF_INSERT",
     "ALL_CONNECTION_TRIES_FAILED", "TOO_FEW_LIVE_REPLICAS", "UNEXPECTED_END_OF_FILE",
+    "ATTEMPT_TO_READ_AFTER_EOF", "CANNOT_READ_FROM_SOCKET", "CANNOT_WRITE_TO_SOCKET",
 })  # fmt: skip
 _LAGGING = frozenset({"REPLICA_IS_NOT_IN_QUORUM", "UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE"})
 _DISK_FULL = re.compile(r"errno: (28|122)\b")
@@ -73,8 +75,10 @@ def _thrown(message: str, endpoint: Endpoint) -> TrueupError:
     where, codes = place_of(endpoint), set(re.findall(r"\(([A-Z_]{5,})\)", message))
     if codes & {"AUTHENTICATION_FAILED", "REQUIRED_PASSWORD"}:
         return TrueupError(f"{where} refused the password of user {endpoint.user!r}. Correct it in clickhouse.url.")
-    if FENCED in message and "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO" in codes:
+    if message.startswith(FENCED):
         return TransientError("Another writer took this table over, so this one's insert was refused.")
+    if message.startswith(RESHARDED):
+        return TransientError("The cluster's configuration has changed, so an insert was refused.")
     if "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO" in codes and not codes & _LAGGING:
         return GuardError(re.split(r": [Ww]hile executing|\. \(FUNCTION_THROW", message)[0] + ".")
     if "NOT_ENOUGH_SPACE" in codes or _DISK_FULL.search(message):

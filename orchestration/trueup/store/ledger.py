@@ -5,7 +5,7 @@ same thing, the one with the higher stamp holds. `docs/architecture.md` lists th
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -29,6 +29,7 @@ _REJECTED = """(
 ) ENGINE = {replacing} ORDER BY (table, key)"""
 _TOMBSTONES = """(table String, change String, row String CODEC(ZSTD(1)), at DateTime('UTC'))
 ENGINE = {plain} ORDER BY (table, change) TTL at + INTERVAL 7 DAY"""
+_TABLES = {"_tu_rejected": _REJECTED, "_tu_departed": _TOMBSTONES, "_tu_ledger": _FACTS}
 
 
 @dataclass(frozen=True)
@@ -73,16 +74,32 @@ class Ledger:
     def create(self) -> None:
         if self.id:
             return
-        clickhouse, cluster = self.clickhouse, self.clickhouse.cluster
+        clickhouse = self.clickhouse
         if problem := clickhouse.server.too_old:
             raise TrueupError(problem)
+        stored = f"SELECT 1 FROM system.tables WHERE database = {ch_text(clickhouse.local_database)} LIMIT 1"
+        if clickhouse.cluster.name and clickhouse.rows(stored) and not self._home():
+            raise TrueupError(
+                f"This host has tables in {clickhouse.local_database}, but not their ledger. In clickhouse.url, name "
+                f"the host that has the database {clickhouse.database}. To start afresh, drop both on every host."
+            )
         clickhouse.create_databases()
-        engines = {"replacing": cluster.shared("ReplacingMergeTree", "stamp"), "plain": cluster.shared("MergeTree")}
-        for table, definition in ((self.rejected, _REJECTED), (self.tombstones, _TOMBSTONES), (self.table, _FACTS)):
-            clickhouse.run(f"CREATE TABLE IF NOT EXISTS {table}{cluster.on} {definition.format(**engines)}")
+        self._create_tables({})
         own = self._home()  # two processes that both get here read the same table's UUID, and so agree
         self.write([Fact("ledger", "", "id", own, 0), Fact("ledger", "", "format", str(FORMAT), 0)])
         self.id = own
+
+    def extend_to_new_replicas(self) -> None:
+        """A replica finds the others by the table's UUID."""
+        if self.clickhouse.cluster.replicated:
+            self._create_tables(self.objects(list(_TABLES)))
+
+    def _create_tables(self, uuids: Mapping[str, str]) -> None:
+        clickhouse, cluster = self.clickhouse, self.clickhouse.cluster
+        engines = {"replacing": cluster.shared("ReplacingMergeTree", "stamp"), "plain": cluster.shared("MergeTree")}
+        for name, definition in _TABLES.items():
+            table = clickhouse.table(name) + (f" UUID '{uuids[name]}'" if name in uuids else "")
+            clickhouse.run(f"CREATE TABLE IF NOT EXISTS {table}{cluster.on} {definition.format(**engines)}")
 
     def objects(self, names: Sequence[str] | None = None) -> dict[str, str]:
         """The tables and views, with UUIDs that change when one is created anew. A stored table hides its front."""

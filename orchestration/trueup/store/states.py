@@ -1,6 +1,7 @@
 """What the ledger holds about each source and table, as frozen values."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from datetime import date
 from typing import Any, Self
@@ -11,6 +12,7 @@ from trueup.schema.layout import Layout
 from trueup.schema.rollups import summaries
 from trueup.schema.summaries import Summary
 from trueup.store.ledger import Ledger
+from trueup.store.topology import Topology
 
 Position = int
 """A place in a source's stream. Only the source knows what it means. Others keep positions, and compare them."""
@@ -104,6 +106,10 @@ class Storage(State):
     """The UUID of each ClickHouse table that holds its rows or sums."""
     migrating: str = ""
     """The stage of migrations that is changing it. Meanwhile nothing else may write."""
+    topology: Topology = []
+    """The cluster's shards that its rows are spread over."""
+    next_topology: Topology = []
+    """The cluster's shards when that stage began."""
 
 
 class FirstLoad(State):
@@ -239,3 +245,7 @@ def table_state(ledger: Ledger, table: str) -> TableState:
 
 def table_states(ledger: Ledger) -> dict[str, TableState]:
     return {fact.name: TableState.parse(fact.value) for fact in ledger.read("table")}
+
+
+def widest_topology(states: Iterable[TableState]) -> Topology:
+    return max((state.storage.topology for state in states), key=len, default=[])

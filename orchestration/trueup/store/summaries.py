@@ -44,9 +44,8 @@ class SummaryTable:
         """Move the sums of these rows to another value of one group. One insert takes them back and adds them."""
         chosen = f"(SELECT * FROM {self.name} WHERE {rows})"
         moved = f"(SELECT * REPLACE ({value} AS {group}) FROM {chosen})"
-        claim.insert(
-            self.name, self._netted(f"{self._rows(moved, EVERY_DAY)} UNION ALL {self._rows(chosen, EVERY_DAY, '-')}")
-        )
+        netted = self._netted(f"{self._rows(moved, EVERY_DAY)} UNION ALL {self._rows(chosen, EVERY_DAY, '-')}")
+        claim.insert(self.name, netted, insert_shard_id=1)  # on several shards, it could be half done
 
     def days_with(self, rows: str) -> set[Day]:
         """The days on which such rows do not add up to nothing."""

@@ -29,6 +29,7 @@ from trueup.store.rows import Rows
 from trueup.store.seals import Seals
 from trueup.store.states import Part, TableState
 from trueup.store.summaries import SummaryTable
+from trueup.store.topology import refuse_other_shards
 from trueup.store.uploads import RowStream, upload
 
 SLICE_BYTES = 48 << 20
@@ -86,8 +87,16 @@ class Writer:
     """Make one only while holding the table's lock. Several threads may insert through it."""
 
     def __init__(
-        self, ledger: Ledger, layout: Layout, claim: Claim, today: date, written: Written | None = None
+        self,
+        ledger: Ledger,
+        layout: Layout,
+        claim: Claim,
+        today: date,
+        written: Written | None = None,
+        *,
+        resharding: bool = False,
     ) -> None:
+        """A writer that is `resharding` may mend sums, which add up on any shard, and must write no raw row."""
         self.ledger, self.layout, self.claim = ledger, layout, claim
         self.today = today
         """It stays. Were midnight to fall inside a difference, a row would be lost."""
@@ -109,6 +118,9 @@ class Writer:
         self._changed: set[Day] = set()
         self._seals_checked: set[Day] = set()
         self._lock = threading.RLock()
+        if not resharding and self.state.storage.topology != claim.topology:
+            refuse_other_shards(layout.table, self.state.storage.topology, claim.topology)
+            self.save(self.state.storage.but(topology=claim.topology))
         self._recover()
 
     @property

@@ -9,6 +9,7 @@ from trueup.failpoints import failpoint
 from trueup.locks import MIGRATIONS_LOCK
 from trueup.sources.streams import PATIENCE, Activity
 from trueup.store.checkpoints import Checkpoints
+from trueup.store.failures import LaggingError
 from trueup.store.flows import MigrationBegan, MigrationEnded
 from trueup.store.ledger import Fact
 from trueup.store.proofs import notes
@@ -28,6 +29,8 @@ _WATCH_SECONDS = 2
 _LONGEST_UNWATCHED = 20
 _WRITERS_SECONDS = 20
 _LAST_DELIVERY_SECONDS = 5
+_MOST_LAGS, _LAG_WINDOW_SECONDS = 50, 20
+"""More than that is no collision of two writers, but a replica that stays behind."""
 
 
 class Coordinator:
@@ -49,6 +52,7 @@ class Coordinator:
         self._traits_noted_at: object = None
         self._day, self._retry_paused_before = utc_today(), time.time()
         self._watch_due = self._writers_due = 0.0
+        self._lagged_at: list[float] = []
         self._has_loaded = False
         """A table was loaded since the last watch, which may have changed since its fingerprint was taken."""
         self._wake.set()
@@ -119,6 +123,8 @@ class Coordinator:
             if not each.error:
                 facts += each.facts
                 each.delivery.applied(each.result)
+            elif self._may_pass(each.error):
+                self._workers.deliver(each.delivery)
             elif self._is_for_table(each.error) and (flow := self.checkpoints.flows.get(name)) and flow.flowing:
                 self._stop_table(name, each.error)
         return facts
@@ -130,11 +136,21 @@ class Coordinator:
             self.last_change = time.monotonic()
         if self.checkpoints.layouts.get(layout.name) != layout:
             self._version = None
+        elif done.error and self._may_pass(done.error):
+            self._version = None  # which lists the jobs again
         elif done.error and self._is_for_table(done.error):
             self._stop_table(layout.name, done.error, done.seconds)
         elif done.loaded:
             self.checkpoints.apply(layout.name, done.loaded)
             self._has_loaded = True
+
+    def _may_pass(self, error: BaseException) -> bool:
+        """Whether a new writer should compute the difference again, because an insert met another's open quorum."""
+        if not isinstance(error, LaggingError):
+            return False
+        now = time.monotonic()
+        self._lagged_at = [at for at in self._lagged_at if now - at < _LAG_WINDOW_SECONDS] + [now]
+        return len(self._lagged_at) <= _MOST_LAGS
 
     def _is_for_table(self, error: BaseException) -> bool:
         """Whether it is one table's trouble. What is the whole source's, or a bug, is raised."""

@@ -31,6 +31,7 @@ from trueup.store.seals import EXPIRED, UNARCHIVED, Seals
 from trueup.store.shards import carried, forgotten
 from trueup.store.states import LogState, Storage, TableState, table_state
 from trueup.store.summaries import SummaryTable
+from trueup.store.topology import present_topology, refuse_other_shards, routes_alike
 from trueup.store.writer import Writer, claim_table
 from trueup.sync.archive import archive_expired
 from trueup.sync.connections import Connections
@@ -73,8 +74,17 @@ def take_over(connections: Connections, stage: Stage) -> None:
     ledger = connections.ledger
     old = ledger.layout(stage.table)
     assert old
-    if all(table_state(ledger, each.name).migrating == stage.name for each in old.shards):
+    states, present = [table_state(ledger, shard.name) for shard in old.shards], present_topology(ledger.clickhouse)
+    if all(state.migrating == stage.name for state in states):
+        if not all(routes_alike(state.storage.next_topology, present) for state in states):
+            raise TrueupError(
+                f"The cluster's shards have changed during a migration of {old.name}. Put its configuration and "
+                "`clickhouse.cluster` back as they were, and run `trueup sync`."
+            )
         return
+    resharding = bool(stage.layout and Alteration(old, stage.layout).reshards)
+    for state in () if resharding else states:
+        refuse_other_shards(old.name, state.storage.topology, present)
     if stage.layout and stage.layout.hashed:  # or else the plain values would go, and nothing take their place
         mask_secret(connections.workspace, ledger)
     for was, now in paired(old, stage.layout):
@@ -86,8 +96,9 @@ def take_over(connections: Connections, stage: Stage) -> None:
             claim = held.enter_context(_shard_claimed(connections, was, has_writers=bool(now)))
             state = table_state(ledger, was.name)
             if now and state.loaded and state.storage.objects == objects_of(ledger, was):
-                state = _settle(connections, Writer(ledger, was, claim, utc_today()), now)
-            mark = claim.fact("table", was.name, state.but(state.storage.but(migrating=stage.name)).text())
+                state = _settle(connections, Writer(ledger, was, claim, utc_today(), resharding=resharding), now)
+            storage = state.storage.but(migrating=stage.name, next_topology=present)
+            mark = claim.fact("table", was.name, state.but(storage).text())
             (marks if now else leaving).append((claim, mark))
         for claim, mark in leaving:  # with no lock, only the fence tells whether a writer has taken it back
             claim.write([mark])
@@ -188,13 +199,15 @@ def _handed(
     change = Alteration(old, new) if old and new else None
     kept = {each for each, uuid in objects.items() if state.storage.objects.get(each) == uuid}
     inherited = list[Fact]()
+    topology = state.storage.next_topology if staged else state.storage.topology
     if change and (change.new.raw in kept or (staged and change.copies)):
         state, inherited = _carry_over(connections, claim, change, state, kept)
     else:
         state, kept, own = TableState(), set(), new or known
         for rejected in (RejectedRows(ledger, claim, own), RejectedRows(ledger, claim, own, messages=True)):
             rejected.release_all()
-    state = _carry_closes(old, new, state).but(Storage(source=new.source if new else "", objects=objects))
+    storage = Storage(source=new.source if new else "", objects=objects, topology=topology or claim.topology)
+    state = _carry_closes(old, new, state).but(storage)
     void = {each.item for each in seals if each.item.rpartition("/")[0] not in kept | {UNARCHIVED, EXPIRED}}
     return [
         *facts,
@@ -212,7 +225,10 @@ def adopt_restored(connections: Connections) -> None:
         with claimed(connections, layout) as claim:
             state = table_state(ledger, name)
             now = {each: objects.get(each, uuid) for each, uuid in state.storage.objects.items()}
-            ledger.write([claim.fact("table", name, state.but(state.storage.but(objects=now)).text())])
+            storage = state.storage.but(objects=now)
+            if [weight for weight, _ in storage.topology] == [weight for weight, _ in claim.topology]:
+                storage = storage.but(topology=claim.topology)  # each shard got the rows of its number
+            ledger.write([claim.fact("table", name, state.but(storage).text())])
     ledger.note_home()
 
 

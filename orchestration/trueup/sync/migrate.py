@@ -24,6 +24,7 @@ from trueup.store.whole import whole_state
 from trueup.sync.connections import Connections
 from trueup.sync.handover import adopt, object_names, take_over
 from trueup.sync.last_place import note_place
+from trueup.sync.new_shards import prepare_new_shards
 from trueup.sync.restored import adopt_backup
 from trueup.sync.runs import catch_up
 from trueup.sync.shared_locks import locks_for, pin_shared_locks, shared_locks
@@ -92,6 +93,7 @@ def migrate(connections: Connections) -> Migrated:
     pin_shared_locks(connections)
     adopt_backup(connections)
     release_unused_slots(connections, record.tables.values())
+    prepare_new_shards(ledger)
     if due.applied or _outdated(ledger, record.tables):
         due = _apply(connections, record)
     note_place(connections.workspace, ledger)

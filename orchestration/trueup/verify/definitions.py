@@ -68,6 +68,7 @@ def mend_definitions(table: Table) -> None:
         if any(_is_last_copy(table, each) for each in altered):
             return
         if is_unfed := any(each.lost_table or each.stops_feeding for each in altered):
+            table.ledger.clickhouse.create_databases()  # a shard may have lost its disk
             _open_every_day(table, claim)
         for statement in (statement for each in altered for statement in each.mend):
             table.ledger.clickhouse.run(statement)

@@ -1,0 +1,58 @@
+"""The shards of a ClickHouse cluster. A cancel row finds its row only while they are those that the row was sent to."""
+
+import json
+
+from trueup.errors import TransientError, TrueupError
+from trueup.quoting import ch_text
+from trueup.store.client import ClickHouse
+
+Topology = list[tuple[int, list[str]]]
+"""Each shard's weight and hosts, in the cluster's order. It is empty on one server, and where none was recorded."""
+
+
+def topology_sql(cluster: str) -> str:
+    """A subquery that gives the present topology as JSON, without asking the other hosts."""
+    shards = (
+        "SELECT shard_num, any(shard_weight) AS weight, arraySort(groupArray(concat(host_name, ':', port))) AS hosts "
+        f"FROM system.clusters WHERE cluster = {ch_text(cluster)} GROUP BY shard_num"
+    )
+    return f"(SELECT toJSONString(arraySort(groupArray((shard_num, weight, hosts)))) FROM ({shards}))"
+
+
+def topology_text(clickhouse: ClickHouse) -> str:
+    return clickhouse.value(f"SELECT {topology_sql(clickhouse.cluster.name)}") if clickhouse.cluster.name else "[]"
+
+
+def parse_topology(text: str) -> Topology:
+    return [(weight, hosts) for _, weight, hosts in json.loads(text)]
+
+
+def present_topology(clickhouse: ClickHouse) -> Topology:
+    return parse_topology(topology_text(clickhouse))
+
+
+def routes_alike(recorded: Topology, present: Topology) -> bool:
+    """Whether a row would go to the shard that it went to then. A shard may gain and lose replicas."""
+    if not recorded or len(recorded) == len(present) == 1:
+        return True
+    return len(recorded) == len(present) and all(
+        weight == new_weight and not set(hosts).isdisjoint(new_hosts)
+        for (weight, hosts), (new_weight, new_hosts) in zip(recorded, present, strict=True)
+    )
+
+
+def refuse_fewer_shards(recorded: Topology, present: Topology, kind: type[TrueupError] = TransientError) -> None:
+    if len(present) < len(recorded):
+        raise kind(
+            f"The tables are spread over {len(recorded)} shards, and the cluster has only {len(present)} now. "
+            "Put the others back into its configuration."
+        )
+
+
+def refuse_other_shards(table: str, recorded: Topology, present: Topology) -> None:
+    refuse_fewer_shards(recorded, present)
+    if not routes_alike(recorded, present):
+        raise TransientError(
+            f"The cluster's shards are not those that {table} is spread over, so its changes wait. If "
+            "`clickhouse.cluster` is right, run `trueup plan --reshard` and then `trueup sync`."
+        )
