@@ -13,9 +13,10 @@ import pytest
 pytest.register_assert_rewrite("harness", "sample_events", "debezium", "logs", "joins")
 
 import cluster
+import grants
 import managed
 from engines import use_engine
-from harness import Project, connect
+from harness import Project, as_admin, connect
 from trueup.admin.services import down
 from trueup.local import engine
 from trueup.local.postgres import LocalPostgres
@@ -65,20 +66,23 @@ def shards(tmp_path_factory):
     if os.environ.get("TRUEUP_TEST_CLUSTER") != cluster.NAME:
         yield None
         return
-    with cluster.Shards(tmp_path_factory.mktemp("shards")) as running:
-        yield running
+    hosts = cluster.Shards(tmp_path_factory.mktemp("shards"))
+    for state in hosts.states:
+        grants.add_login(state, grants.on_test_databases(""))
+    with hosts:
+        yield hosts
 
 
 @pytest.fixture(scope="session")
 def clickhouse_url(tmp_path_factory, shards):
-    """One engine for most tests, which reach it as they would a server."""
-    if url := shards.url if shards else os.environ.get("TRUEUP_TEST_CLICKHOUSE_URL"):
+    """One engine for most tests, which reach it as they would a server, and with the documented grants."""
+    if url := grants.url_of(shards.states[0]) if shards else os.environ.get("TRUEUP_TEST_CLICKHOUSE_URL"):
         yield url
         return
     has_room = _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > 8 << 30
     state = Path(tempfile.mkdtemp(prefix="trueup-", dir=_MEMORY if has_room else tmp_path_factory.getbasetemp()))
-    at = engine.ensure_running(state)
-    yield f"http://{at.user}:{at.password}@{at.host}:{at.port}"
+    grants.add_login(state, grants.on_test_databases("" if os.environ.get("TRUEUP_TEST_CLUSTER") else "backup"))
+    yield grants.url_of(state)
     engine.service(state).stop()
     shutil.rmtree(state)
 
@@ -137,7 +141,9 @@ def _projects(tmp_path, postgres, clickhouse_url, shards):
         project.close()
         down(project.root / ".trueup")
         if project.clickhouse_url:
-            for host, suffix in itertools.product(shards.urls if shards else [clickhouse_url], ("", "_local")):
+            for host, suffix in itertools.product(
+                shards.urls if shards else [as_admin(clickhouse_url)], ("", "_local")
+            ):
                 clickhouse_connect.get_client(dsn=host).command(f"DROP DATABASE IF EXISTS {project.database}{suffix}")
         shutil.rmtree(project.root / ".trueup" / "clickhouse", ignore_errors=True)
     with connect(postgres.url()) as admin:

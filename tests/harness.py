@@ -25,12 +25,15 @@ from psycopg.types.string import TextLoader
 
 from trueup.cli import app
 from trueup.errors import TrueupError
+from trueup.local import engine
 
 TRUEUP = Path(sys.executable).with_name("trueup")
 REPOSITORY = Path(__file__).parents[1]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 KEPT_TYPES = "int2 int4 int8 float4 float8 numeric bool uuid bytea date timestamp timestamptz".split()  # noqa: SIM905
+GRANTED_USER = "granted"
+"""Trueup's login on the shared engine: see `grants`."""
 _ON_PARTS = r"^((?:ALTER|OPTIMIZE|TRUNCATE|DETACH|ATTACH|DROP) (?:TABLE|VIEW)|SYSTEM \w+ (?:TTL )?MERGES) (\w+)(?= |$)"
 _SETTINGS = {"mutations_sync": 2, "async_insert": 0, "distributed_foreground_insert": 1, "prefer_global_in_and_join": 1}
 
@@ -50,6 +53,11 @@ def sampled(cases, keep=1):
 def blocks(page, language):
     """A page's fenced code in one language."""
     return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.S | re.M)
+
+
+def as_admin(url):
+    """The same ClickHouse with all rights, for a test's own statements."""
+    return url.replace(f"//{GRANTED_USER}:", f"//{engine.USER}:")
 
 
 def pass_midnight(monkeypatch):
@@ -117,8 +125,9 @@ class Project:
             from trueup.workspace.folder import Workspace
 
             at = Workspace(self.root).clickhouse()
+            user = engine.USER if at.user == GRANTED_USER else at.user
             self._client = clickhouse_connect.get_client(
-                host=at.host, port=at.port, username=at.user, password=at.password, database=self.database,
+                host=at.host, port=at.port, username=user, password=at.password, database=self.database,
                 autogenerate_session_id=False, settings=_SETTINGS, compress=False,
             )  # fmt: skip
         return self._client
@@ -142,7 +151,7 @@ class Project:
             if self.cluster != "default"
             else []
         )
-        host = (self.clickhouse_url or "").rpartition(":")[0]
+        host = as_admin(self.clickhouse_url or "").rpartition(":")[0]
         return [
             self.client,
             *(clickhouse_connect.get_client(dsn=f"{host}:{port}", settings=_SETTINGS) for (port,) in others),

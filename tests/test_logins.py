@@ -82,6 +82,8 @@ def assert_reader(project, reader):
     for select in (f"SELECT * FROM {view}" for view in names(project, "engine = 'View'")):
         assert_reads(reader, select, project.ch(select))
     assert_reads(reader, "SELECT DISTINCT kind FROM _tu_ledger", [("close",), ("traits",)])
+    listed = "SELECT table_name FROM information_schema.tables WHERE table_name IN ('teams', '_tu_rejected')"
+    assert_reads(reader, listed, [("teams",)])
     assert_refused(reader, ["SELECT * FROM _tu_rejected", "SELECT * FROM _tu_departed"])
 
 
@@ -112,7 +114,7 @@ def assert_tenant(project, client):
     ):
         assert client.command(f"SELECT count() FROM {rows} throwIf(team != 1) = 0")
     assert_reads(client, "SELECT DISTINCT kind FROM _tu_ledger", [("traits",)])
-    listed = "SELECT table_name FROM information_schema.tables WHERE table_name IN ('teams', 'notes')"
+    listed = "SELECT name FROM system.tables WHERE name IN ('teams', 'notes')"
     assert_reads(client, listed, [("notes",)])
     own_views = {"events", "hourly", "daily", "bill", "notes", "moods"}
     stored = {"events_raw", "notes_raw", "_tu_ledger", *(f"_tu_rollup_{name}" for name in own_views)}
@@ -158,6 +160,7 @@ class TestOnTheEmbeddedEngine:
         file.write_text("private")
         assert shop.ch(f"SELECT * FROM file('{file}', RawBLOB)") == [(b"private",)]
         shop.ch("SYSTEM FLUSH LOGS")
+        client.command("SET profile = 'default'")  # which must lift no restriction
         refused = [
             "DROP TABLE events_raw",
             "INSERT INTO events_raw (id) SELECT 1",
@@ -174,7 +177,6 @@ class TestOnTheEmbeddedEngine:
             f"SELECT 1 FORMAT Template SETTINGS format_template_resultset = '{file}'",
             f"SELECT 1 AS n FORMAT Protobuf SETTINGS output_format_schema = '{written}'",
             *(f"SELECT 1 SETTINGS {setting}" for setting in ("readonly = 0", "serialize_query_plan = 1")),
-            "SET profile = 'default'",
         ]
         assert_refused(client, refused, "ACCESS_DENIED|READONLY|SETTING_CONSTRAINT_VIOLATION")
         assert_refused(client, [f"SELECT file('{file}')", f"SELECT arrayMap(file, ['{file}'])"], "getcwd")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from trueup.admin.grants import grant_checks
 from trueup.admin.resolve_shards import why_doubled
 from trueup.checks import Check, check
 from trueup.errors import TrueupError
@@ -64,6 +65,7 @@ def _mask_secret(connections: Connections) -> Iterator[Check]:
 
 
 def _clickhouse(connections: Connections) -> Iterator[Check]:
+    yield from grant_checks(connections.workspace)
     clickhouse = connections.ledger.clickhouse
     yield Check("connection", None)
     yield Check("version", clickhouse.server.too_old)

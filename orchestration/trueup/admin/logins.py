@@ -1,19 +1,20 @@
 """`connect-info`: a read-only login for BI tools. Trueup's own password is never part of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trueup.admin.tenants import TenantLogin, user_of
 from trueup.errors import TrueupError
 from trueup.local import engine
-from trueup.local.logins import PLACEHOLDER, embedded_reader, reader
+from trueup.local.logins import PLACEHOLDER, Login, embedded_reader, reader
 from trueup.store.client import ClickHouse
 from trueup.sync.connections import open_ledger
 from trueup.workspace.folder import Workspace
 
 Fields = dict[str, str | int | bool]
+Placed = tuple[Login, Login | None]
+"""A login on the host in clickhouse.url, and with no Keeper, the same login on the other shards."""
 _INTERSERVER = 7
 """The `interface` of a query that came with a cluster's secret."""
-_MAKE = f"To make this login, have an administrator put a password in place of {PLACEHOLDER}, and run these"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Info:
     fields: Fields
     setup: list[str] = field(default_factory=list)
     """The statements that a server's administrator has to run."""
-    instruction: str = ""
+    other_shards: list[str] = field(default_factory=list)
+    """With no Keeper, those for each host of the cluster but the one in clickhouse.url."""
 
 
 def reader_info(workspace: Workspace) -> Info:
@@ -29,36 +31,56 @@ def reader_info(workspace: Workspace) -> Info:
     if not workspace.clickhouse_url:
         login = embedded_reader(workspace.database)
         return Info(_fields(workspace, login.user, engine.admit(workspace.state, login)))
-    clickhouse = ClickHouse(at, workspace.database)
-    login = reader(f"{workspace.database}_reader", clickhouse.databases)
-    statements = login.statements(at.user, clickhouse.cluster.on)
-    return Info(_fields(workspace, login.user), statements, _MAKE + _where(clickhouse))
+    return _to_make(workspace, clickhouse := ClickHouse(at, workspace.database), server_reader(clickhouse))
 
 
 def tenant_info(workspace: Workspace, value: str) -> Info:
     ledger = open_ledger(workspace)
     clickhouse, tenant = ledger.clickhouse, TenantLogin(ledger, value)
     _require_secret(clickhouse)
-    login, views = tenant.login(), tenant.history_views()
     if workspace.clickhouse_url:
-        statements = [*views, *login.statements(clickhouse.endpoint.user, clickhouse.cluster.on)]
-        return Info(_fields(workspace, login.user), statements, _MAKE + _where(clickhouse))
-    for statement in views:
+        info = _to_make(workspace, clickhouse, server_tenant(clickhouse, tenant))
+        return replace(info, setup=[*tenant.history_views(), *info.setup])
+    for statement in tenant.history_views():
         clickhouse.run(statement)
+    login = tenant.login()
     return Info(_fields(workspace, login.user, engine.admit(workspace.state, login)))
 
 
 def remove_tenant(workspace: Workspace, value: str) -> Info:
     ledger = open_ledger(workspace)
-    clickhouse, user = ledger.clickhouse, user_of(workspace.database, value)
-    drop_views = f"DROP DATABASE IF EXISTS {user}{clickhouse.cluster.on}"
+    clickhouse, user, on = ledger.clickhouse, user_of(workspace.database, value), ledger.clickhouse.cluster.on
+    drop_views = f"DROP DATABASE IF EXISTS {user}{on}"
     if workspace.clickhouse_url:
-        statements = [*TenantLogin(ledger, value).login().removal(clickhouse.cluster.on), drop_views]
-        return Info({"user": user}, statements, f"To remove it, have an administrator run these{_where(clickhouse)}")
+        here, elsewhere = server_tenant(clickhouse, TenantLogin(ledger, value))
+        return Info({"user": user}, [*here.removal(on), drop_views], elsewhere.removal() if elsewhere else [])
     clickhouse.run(drop_views)
     if not engine.dismiss(workspace.state, user):
         raise TrueupError(f"There is no login for tenant {value[:80]!r}. Spell the tenant as when its login was made.")
     return Info({"removed": user})
+
+
+def server_reader(clickhouse: ClickHouse) -> Placed:
+    login = reader(f"{clickhouse.database}_reader", clickhouse.databases)
+    return _placed(clickhouse, login, login)
+
+
+def server_tenant(clickhouse: ClickHouse, tenant: TenantLogin) -> Placed:
+    return _placed(clickhouse, tenant.login(), tenant.login(has_ledger=False))
+
+
+def _placed(clickhouse: ClickHouse, here: Login, elsewhere: Login) -> Placed:
+    cluster = clickhouse.cluster
+    here = replace(here, constants={**here.constants, **cluster.read_settings})
+    if not cluster.name or cluster.replicated:
+        return here, None
+    return here, replace(elsewhere, database=clickhouse.local_database, constants=here.constants, is_direct=False)
+
+
+def _to_make(workspace: Workspace, clickhouse: ClickHouse, logins: Placed) -> Info:
+    (here, elsewhere), own_user = logins, clickhouse.endpoint.user
+    setup = here.statements(own_user, clickhouse.cluster.on)
+    return Info(_fields(workspace, here.user), setup, elsewhere.statements(own_user) if elsewhere else [])
 
 
 def _fields(workspace: Workspace, user: str, password: str = PLACEHOLDER) -> Fields:
@@ -76,10 +98,6 @@ def _fields(workspace: Workspace, user: str, password: str = PLACEHOLDER) -> Fie
         "dsn": f"{scheme}://{user}:{password}@{place}/{database}",
         "jdbc": f"jdbc:clickhouse:{scheme}://{place}/{database}",
     }
-
-
-def _where(clickhouse: ClickHouse) -> str:
-    return " on each host of the cluster:" if clickhouse.cluster.name and not clickhouse.cluster.replicated else ":"
 
 
 def _require_secret(clickhouse: ClickHouse) -> None:

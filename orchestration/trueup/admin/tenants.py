@@ -37,20 +37,21 @@ class TenantLogin:
         if not self._layouts:
             raise TrueupError("No table in ClickHouse has a `tenant`. Declare one, and run `trueup plan` and `sync`.")
 
-    def login(self) -> Login:
+    def login(self, *, has_ledger: bool = True) -> Login:
+        """With no Keeper, only one host has the ledger and the views. Every read of the tenant's includes that host."""
         clickhouse = self._clickhouse
-        filters = {(database, LEDGER): self._visible_facts() for database in clickhouse.databases}
-        views: list[str] = []
+        filters = {(clickhouse.database, LEDGER): self._visible_facts()} if has_ledger else {}
+        readable = [self._ledger.table, f"{self._user}.*"] if has_ledger else []
         for layout in self._layouts:
-            condition = f"({self._own_rows(layout)}) AND {self._guard(layout, 'has changed its tenant column')}"
-            for table in (layout.raw, *(summary.table for summary in rollups(layout))):
-                filters[clickhouse.local_database, table] = condition
-            views += [layout.name, *layout.rollups]
-        # The Distributed table in front of a stored one needs the grant, and ignores or refuses a policy.
-        stored = (f"{database}.{ch_name(table)}" for _, table in filters for database in clickhouse.databases)
-        readable = [*dict.fromkeys(stored), *map(clickhouse.table, views), f"{self._user}.*"]
-        switched_off = [name for name in _POLICY_SKIPPING if name in clickhouse.server.settings]
-        return Login(self._user, clickhouse.database, readable, filters, switched_off=switched_off)
+            condition, stored = self._own_rows(layout), [layout.raw, *(summary.table for summary in rollups(layout))]
+            if has_ledger:
+                condition = f"({condition}) AND {self._guard(layout, 'has changed its tenant column')}"
+                readable += map(clickhouse.table, [layout.name, *layout.rollups, *stored])
+            # The Distributed table in front of a stored one would ignore or refuse a policy.
+            filters |= {(clickhouse.local_database, table): condition for table in stored}
+            readable += [f"{ch_name(clickhouse.local_database)}.{ch_name(table)}" for table in stored]
+        constants = {name: 0 for name in _POLICY_SKIPPING if name in clickhouse.server.settings}
+        return Login(self._user, clickhouse.database, list(dict.fromkeys(readable)), filters, constants=constants)
 
     def history_views(self) -> list[str]:
         """Statements that put the tenant's histories in a database that is named after the login.

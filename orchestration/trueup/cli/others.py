@@ -66,11 +66,18 @@ def connect_info(
     else:
         info = (logins.remove_tenant if remove else logins.tenant_info)(workspace, tenant)
     if as_json:
-        say(json.dumps(info.fields | {"setup": info.setup}, indent=2))
+        say(json.dumps(info.fields | {"setup": info.setup, "other_shards": info.other_shards}, indent=2))
         return
     for name, value in info.fields.items():
         say(f"{name + ':':<13}{value}")
-    if info.setup:
-        say(f"\n{info.instruction}\n")
-        for statement in info.setup:
-            say(f"{statement};")
+    purpose = (
+        "To remove this login, have an administrator"
+        if remove
+        else "To make this login, have an administrator choose a password and"
+    )
+    for heading, statements in (
+        (f"{purpose} run:", info.setup),
+        ("The cluster has no Keeper, so run these on each of its other hosts:", info.other_shards),
+    ):
+        if statements:
+            say("\n".join(["", heading, "", *(f"{statement};" for statement in statements)]))

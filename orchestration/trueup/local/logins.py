@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from trueup.local.plain_sql import AS_IN_POSTGRES
@@ -26,9 +26,10 @@ _CHANGEABLE = (
     *("output_format_arrow_string_as_string", "prefer_column_name_to_alias"),
 )
 """What clients set. The rest are fixed, because some skip row policies, and some name files to read or write."""
+_UNMATCHED_HASH = "0" * 64
 _CAN_CHANGE = " CHANGEABLE_IN_READONLY"
-_CATALOG = ("information_schema.*", "INFORMATION_SCHEMA.*")
-"""BI tools list tables there. It shows a login only those that it may read."""
+_CATALOG = ("information_schema.*", "INFORMATION_SCHEMA.*", "system.parts")
+"""Some tools list tables in the first two, which read the third. They show only the tables that a login may read."""
 _PRIVATE = ("_tu_rejected", "_tu_departed", "_tu_move", "_tu_scratch_*")
 # In a literal or a quoted name, ClickHouse reads these escapes as the two characters that XML cannot hold.
 _NOT_XML = {0xFFFE: r"\xEF\xBF\xBE", 0xFFFF: r"\xEF\xBF\xBF"}
@@ -44,19 +45,22 @@ class Login:
     """The condition of a row policy, by database and table."""
     hidden: Sequence[str] = ()
     """The exceptions to `readable`."""
-    switched_off: Sequence[str] = ("serialize_query_plan",)
-    """Settings that are 0, whatever the server's default. A shard that is sent a plan skips its row policies."""
+    constants: Mapping[str, object] = field(default_factory=dict)
+    """Settings that have these values, whatever the server's defaults are."""
+    is_direct: bool = True
+    """False on a host that the login reaches only through another. No password fits there."""
 
     def statements(self, own_user: str, on_cluster: str = "") -> list[str]:
         """They can be run again. Policies come before grants, so no table is ever readable without its policy."""
         user = self.user
         settings = [
             *(f"{name} = {_literal(value)}{_CAN_CHANGE * (name in _CHANGEABLE)}" for name, value in _SETTINGS.items()),
-            *(f"{name} = 0 CONST" for name in self.switched_off),
+            *(f"{name} = {_literal(str(value))} CONST" for name, value in self.constants.items()),
             *(name + _CAN_CHANGE for name in _CHANGEABLE if name not in _SETTINGS),
         ]
+        identified = f"BY '{PLACEHOLDER}'" if self.is_direct else f"WITH sha256_hash BY '{_UNMATCHED_HASH}'"
         return [
-            f"CREATE USER IF NOT EXISTS {user}{on_cluster} IDENTIFIED BY '{PLACEHOLDER}'",
+            f"CREATE USER IF NOT EXISTS {user}{on_cluster} IDENTIFIED {identified}",
             f"ALTER USER {user}{on_cluster} DEFAULT DATABASE {self.database} SETTINGS {', '.join(settings)}",
             # A server may be set to show no rows of a table with policies to a user who has no permissive one.
             f"CREATE ROW POLICY OR REPLACE {user}_base{on_cluster} ON {self._filtered} "
@@ -66,7 +70,7 @@ class Login:
                 f"USING {condition} AS RESTRICTIVE TO {user}"
                 for (database, table), condition in self.filters.items()
             ),
-            f"GRANT{on_cluster} {_selects([*self.readable, *_CATALOG])} TO {user} WITH REPLACE OPTION",
+            f"GRANT{on_cluster} {_selects(self.readable)} TO {user} WITH REPLACE OPTION",
             *([f"REVOKE{on_cluster} {_selects(self.hidden)} FROM {user}"] if self.hidden else []),
         ]
 
@@ -84,18 +88,18 @@ class Login:
     def xml(self, password: str) -> str:
         root = Element("clickhouse")
         profile = SubElement(SubElement(root, "profiles"), self.user)
-        for name, value in (_SETTINGS | dict.fromkeys(self.switched_off, "0")).items():
-            SubElement(profile, name).text = value
+        for name, value in {**_SETTINGS, **self.constants}.items():
+            SubElement(profile, name).text = str(value)
         constraints = SubElement(profile, "constraints")
-        for names, constraint in ((self.switched_off, "const"), (_CHANGEABLE, "changeable_in_readonly")):
+        for names, constraint in ((self.constants, "const"), (_CHANGEABLE, "changeable_in_readonly")):
             for name in names:
                 SubElement(SubElement(constraints, name), constraint)
         user = SubElement(SubElement(root, "users"), self.user)
-        SubElement(user, "password_sha256_hex").text = password_hash(password)
+        SubElement(user, "password_sha256_hex").text = password_hash(password) if self.is_direct else _UNMATCHED_HASH
         SubElement(user, "profile").text = self.user
         SubElement(user, "default_database").text = self.database
         grants = SubElement(user, "grants")
-        SubElement(grants, "query").text = f"GRANT {_selects([*self.readable, *_CATALOG])}"
+        SubElement(grants, "query").text = f"GRANT {_selects(self.readable)}"
         if self.hidden:
             SubElement(grants, "query").text = f"REVOKE {_selects(self.hidden)}"
         databases = SubElement(user, "databases")
@@ -105,21 +109,22 @@ class Login:
         return tostring(root, "unicode").translate(_NOT_XML)
 
 
-def reader(user: str, databases: Sequence[str], *, more: Sequence[str] = (), but: Sequence[str] = ()) -> Login:
+def reader(user: str, databases: Sequence[str]) -> Login:
     """A login for all tenants. Of the ledger it sees what views consult: receipts of closes, and labels of enums."""
     return Login(
         user,
         databases[0],
-        readable=[f"{database}.*" for database in (*databases, *more)],
-        hidden=[*(f"{name}.{table}" for name in databases for table in _PRIVATE), *(f"{name}.*" for name in but)],
-        filters={(database, LEDGER): "kind IN ('close', 'traits')" for database in databases},
+        readable=[*(f"{database}.*" for database in databases), *_CATALOG],
+        hidden=[f"{databases[0]}.{table}" for table in _PRIVATE],
+        filters={(databases[0], LEDGER): "kind IN ('close', 'traits')"},
     )
 
 
 def embedded_reader(database: str) -> Login:
     """Nobody can grant it more, so it also reads dbt's custom schemas, whose names begin with the database's."""
-    databases = [database, f"{database}_local"]
-    return reader(READER, databases, more=[f"{database}_*"], but=[f"{name}_replaced_*" for name in databases])
+    set_aside = (f"{database}{suffix}_replaced_*.*" for suffix in ("", "_local"))
+    login = reader(READER, [database, f"{database}_*"])
+    return replace(login, hidden=[*login.hidden, *set_aside])
 
 
 def password_hash(password: str) -> str:

@@ -49,7 +49,7 @@ def silent(said: str, endpoint: Endpoint) -> SilenceError:
 
 def explained(said: str, endpoint: Endpoint) -> TrueupError:
     """`said` is the driver's message."""
-    if thrown := re.search(r"DB::\w*Exception: (?!Code: )(.*)", said, re.S):
+    if thrown := re.search(r"(?:DB::\w*Exception: (?!Code: )|std::exception\. Code: .*? = )(.*)", said, re.S):
         return _thrown(re.sub(r"\s*\((?:version|for url) .*", "", thrown[1], flags=re.S).strip(), endpoint)
     where = place_of(endpoint)
     if limit := re.search(r"HTML Form Exception: ([\w ]*\w)", said):
@@ -81,6 +81,11 @@ def _thrown(message: str, endpoint: Endpoint) -> TrueupError:
         return TransientError("The cluster's configuration has changed, so an insert was refused.")
     if "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO" in codes and not codes & _LAGGING:
         return GuardError(re.split(r": [Ww]hile executing|\. \(FUNCTION_THROW", message)[0] + ".")
+    if lacking := re.search(r"necessary to have the grant (.+? ON [^\s:]+?)[.:]?(?: |$)", message):
+        return TrueupError(
+            f"User {endpoint.user!r} lacks a right in {where}. Have an administrator run: GRANT {lacking[1]} TO "
+            f"{endpoint.user}. `trueup doctor` lists all that are missing."
+        )
     if "NOT_ENOUGH_SPACE" in codes or _DISK_FULL.search(message):
         return TransientError(f"The disk of {where} is full. Free some of it. It said: {message[:300]}.")
     if len(message) > 700:

@@ -68,9 +68,9 @@ class Server:
 
     @cached_property
     def _changing(self) -> set[str]:
-        if not any(name == "deterministic" for name, *_ in self._ask("DESCRIBE system.functions", None)):
-            return set()
-        return {name for (name,) in self._ask("SELECT lower(name) FROM system.functions WHERE deterministic = 0", None)}
+        # Older releases lack the column, and DESCRIBE would need a grant.
+        found = self._ask("SELECT lower(name), COLUMNS('^deterministic$') FROM system.functions", None)
+        return {name for name, *deterministic in found if deterministic == [0]}
 
     @cached_property
     def mixes_signs(self) -> bool:
