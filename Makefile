@@ -9,7 +9,7 @@ SECONDS_OF_FUZZING ?= 3600
 ENGINES ?= 25.8 26.3 newest
 POSTGRES ?= 14 16 17 18
 
-.PHONY: install demo test test-all lint lint-page chaos fuzz soak test-demo test-install test-cluster test-engines test-managed test-server bench reference pins
+.PHONY: install demo test test-all lint lint-page chaos fuzz soak test-demo test-install test-jdbc test-cluster test-engines test-managed test-server bench reference pins
 
 install: .venv/.installed
 
@@ -28,7 +28,7 @@ test: install
 	$(PYTEST)
 
 test-all: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m 'not soak and not install and not live' $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not soak and not install and not jdbc and not live' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -59,6 +59,9 @@ test-demo: install
 
 test-install: install
 	$(BIN)/pytest -m install
+
+test-jdbc: install
+	$(BIN)/pytest -m jdbc
 
 test-cluster: install
 	TRUEUP_TEST_CLUSTER=main $(PYTEST) $(MAIN_TESTS) $(SHARDED_TESTS)

@@ -17,9 +17,11 @@ import grants
 import managed
 from engines import use_engine
 from harness import Project, as_admin, connect
+from outages import OwnClickHouse
 from trueup.admin.services import down
 from trueup.local import engine
 from trueup.local.postgres import LocalPostgres
+from trueup.local.processes import write_private
 
 _run, _numbers = secrets.token_hex(3), itertools.count()  # several runs may share a server
 # Tests kill processes, never the machine, so neither database need wait for the disk.
@@ -85,6 +87,25 @@ def clickhouse_url(tmp_path_factory, shards):
     yield grants.url_of(state)
     engine.service(state).stop()
     shutil.rmtree(state)
+
+
+@pytest.fixture
+def configure(project, tmp_path):
+    """Gives the project a ClickHouse of its own. Each call restarts it, with the arguments of `grants.add_login`."""
+    with OwnClickHouse(state := tmp_path / "clickhouse") as server:
+
+        def restart(statements=None, config="", **profiles):
+            server.stop()
+            statements = grants.documented() if statements is None else statements
+            grants.add_login(state, [line.replace("analytics", project.database) for line in statements], **profiles)
+            write_private(state / "clickhouse" / "config.d" / "test.xml", f"<clickhouse>{config}</clickhouse>")
+            server.serve(project)
+            project.clickhouse_url = grants.url_of(state)
+            project.root.mkdir(exist_ok=True)
+            project.use(project.url)
+            project.reconnect()
+
+        yield restart
 
 
 @pytest.fixture(scope="session")

@@ -7,33 +7,15 @@ import pytest
 import grants
 import sample_events as events
 from harness import GRANTED_USER
-from outages import OwnClickHouse
-
-
-@pytest.fixture
-def grant(project, tmp_path):
-    """Restarts the project's own ClickHouse with these grants for Trueup."""
-    with OwnClickHouse(state := tmp_path / "clickhouse") as server:
-
-        def restart(statements):
-            server.stop()
-            grants.add_login(state, [statement.replace("analytics", project.database) for statement in statements])
-            server.serve(project)
-            project.root.mkdir(exist_ok=True)
-            project.clickhouse_url = grants.url_of(state)
-            project.use(project.url)
-            project.reconnect()
-
-        yield restart
 
 
 def advised(project, expect):
     return re.findall(rf"(GRANT .*?) TO {GRANTED_USER};", project.run("doctor", expect=expect).out)
 
 
-def test_they_are_enough_and_doctor_names_those_that_are_missing(project, grant):
+def test_they_are_enough_and_doctor_names_those_that_are_missing(project, configure):
     events.create(project, rows=30)
-    grant([])
+    configure([])
     project.declare(events.declaration())
     documented = {line.replace("analytics", project.database) for line in grants.documented("backup")}
     assert {line.replace("GRANT S3", "GRANT FILE, S3") for line in advised(project, 2)} == documented
@@ -42,14 +24,14 @@ def test_they_are_enough_and_doctor_names_those_that_are_missing(project, grant)
         project.run("plan", expect=None).err + project.run("migrate", expect=2).err,
     )
 
-    grant(grants.documented())
+    configure()
     project.start(events.declaration())
     project.ch("DROP VIEW _tu_rollup_daily_feed")
     project.run("verify", "--repair")
     assert f"GRANT BACKUP, DROP DATABASE ON {project.database}.*" in advised(project, 0)
     assert "lacks a right" in project.run("backup", expect=2).err
 
-    grant(grants.documented("backup"))
+    configure(grants.documented("backup"))
     assert advised(project, 0) == []
     place = project.run("backup").out.split()[-1]
     project.pg("UPDATE events SET attempts = 9 WHERE id < 50")
@@ -59,9 +41,9 @@ def test_they_are_enough_and_doctor_names_those_that_are_missing(project, grant)
 
 
 @pytest.mark.extended
-def test_a_login_without_the_grants_for_a_restore_still_notices_one(project, grant):
+def test_a_login_without_the_grants_for_a_restore_still_notices_one(project, configure):
     events.create(project, rows=30)
-    grant(grants.documented())
+    configure()
     project.start(events.declaration())
     project.ch(f"CREATE DATABASE {project.database}_replaced_kept")
     assert "is being restored" in project.run("rows", "events", expect=2).err

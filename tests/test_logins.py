@@ -2,18 +2,27 @@
 
 import hmac
 import json
+import subprocess
 
 import clickhouse_connect
 import clickhouse_driver
 import pytest
 from clickhouse_connect.driver.exceptions import DatabaseError
 
+import cluster
+import grants
 import sample_events as events
-from harness import comparable, rounded
+from harness import REPOSITORY, comparable, rounded
+from trueup.admin.logins import server_reader, server_tenant
+from trueup.admin.tenants import TenantLogin
+from trueup.local import engine
+from trueup.sync.connections import open_ledger
+from trueup.workspace.folder import Workspace
 
 MOODS = {"grain": "day", "metrics": {"best": "max(mood)"}}
 BILL = {"grain": "day", "closes": True, "metrics": {"billed": "sum(cost)"}}
 NOTES = {"time": "at", "tenant": "owner", "rollups": {"moods": MOODS}}
+JDBC = REPOSITORY / "tests" / "jdbc"
 ODD_TENANT = "o'Neil & <Söhne> ]]> \\ ${x} \t\uffff"
 
 
@@ -207,3 +216,138 @@ class TestOnTheEmbeddedEngine:
         assert "no login for tenant '2'" in shop.run("connect-info", "--tenant", "2", "--remove", expect=2).err
         assert "--tenant" in shop.run("connect-info", "--remove", expect=2).err
         assert info_of(shop, "--tenant", "2")["password"] != first["password"]
+
+    @pytest.mark.jdbc
+    def test_the_jdbc_driver_reads_with_what_is_printed(self, shop, tmp_path):
+        fetch = ["mvn", "--quiet", "--batch-mode", "--file", JDBC / "pom.xml", "dependency:copy-dependencies"]
+        subprocess.run([*fetch, f"-DoutputDirectory={tmp_path}"], check=True)
+        for arguments, own in (([], "true"), (["--tenant", "1"], "team = 1")):
+            info = info_of(shop, *arguments)
+            day = "extract(epoch FROM date_trunc('day', created_at))::int8"
+            expected = {
+                "SELECT id, status, cost FROM events": f"SELECT id, status, cost FROM events WHERE {own}",
+                "SELECT bucket, team, events FROM daily": (
+                    f"SELECT {day}, team, count(*) FROM events WHERE attempts > 0 AND {own} GROUP BY 1, 2"
+                ),
+                "tables": f"SELECT 'events' UNION SELECT 'teams' WHERE {not arguments}",
+            }
+            for asked, in_postgres in expected.items():
+                given = [info["jdbc"], info["user"], info["password"], asked]
+                said = subprocess.check_output(["java", "-cp", tmp_path / "*", JDBC / "Read.java", *given], text=True)
+                lines = [line for line in said.splitlines() if asked != "tables" or line in ("events", "teams")]
+                assert sorted(lines) == sorted("\t".join(map(str, row)) for row in shop.pg(in_postgres))
+
+
+@pytest.mark.xdist_group("logins")
+@pytest.mark.extended
+def test_a_tenant_is_text_and_compares_as_its_column_does(make_shared_project):
+    project = make_shared_project(embedded=True)
+    project.pg("""
+        CREATE EXTENSION citext;
+        CREATE TABLE exact (id serial PRIMARY KEY, "own<er" text);
+        CREATE TABLE folded (id serial PRIMARY KEY, owner citext)
+    """)
+    for tenant in (ODD_TENANT, ODD_TENANT.lower(), ODD_TENANT + " ", "", None):
+        for table in ("exact", "folded"):
+            project.pg(f"INSERT INTO {table} VALUES (DEFAULT, %s)", [tenant])
+    project.start({"exact": {"tenant": "own<er"}, "folded": {"tenant": "owner"}})
+    for tenant in (ODD_TENANT, ODD_TENANT.lower(), ""):
+        client = login(project, "--tenant", tenant)
+        assert_reads(client, "SELECT * FROM exact", project.pg('SELECT * FROM exact WHERE "own<er" = %s', [tenant]))
+        assert_reads(client, "SELECT * FROM folded", project.pg("SELECT * FROM folded WHERE owner = %s", [tenant]))
+
+
+@pytest.mark.xdist_group("logins")
+@pytest.mark.extended
+def test_what_a_migration_adds_or_rebuilds_fails_until_the_login_is_made_again(make_shared_project):
+    project = start(make_shared_project(embedded=True))
+    client, history = login(project, "--tenant", "1"), f"{project.database}_tenant_1.events_history"
+    project.pg("CREATE TABLE later AS SELECT id, team FROM events; ALTER TABLE later ADD PRIMARY KEY (id)")
+    changed = tables(order_by=["status"]) | {"later": {"tenant": "team"}}
+    changed["events"]["rollups"]["hourly"]["by"] = ["user_id"]
+    changed["notes"]["tenant"] = "id"
+    project.start(changed)
+    assert_reads(client, "SELECT * FROM events", project.pg("SELECT * FROM events WHERE team = 1"))
+    assert_refused(client, ["SELECT * FROM later", "SELECT * FROM later_raw", "SELECT * FROM hourly"])
+    assert_refused(client, ["SELECT * FROM notes", "SELECT count() FROM notes_raw"], "changed its tenant column")
+    assert_refused(client, ["SELECT * FROM moods", f"SELECT * FROM {history}"], "ACCESS_DENIED|has been migrated")
+
+    client = login(project, "--tenant", "1")
+    assert_reads(client, "SELECT * FROM later", project.pg("SELECT * FROM later WHERE team = 1"))
+    assert_reads(client, "SELECT id FROM notes", [(1,)])
+    for rows in ("sum(events) FROM hourly", f"count() FROM {history} WHERE valid_to IS NULL"):
+        assert_reads(client, f"SELECT {rows}", project.pg("SELECT count(*) FROM events WHERE team = 1"))
+
+
+def assert_printed(host, statements, user):
+    """A host that has the login from a users file has the policies, grants and settings of these statements."""
+
+    def spelled(statement):
+        return host.query("SELECT formatQuerySingleLine({sql:String})", {"sql": statement}).first_row[0]
+
+    printed = list(map(spelled, statements))
+    policies = {
+        line.replace(" OR REPLACE", "").replace(" AS RESTRICTIVE", "") for line in printed if " AS RESTRICTIVE" in line
+    }
+    assert policies == {line for (line,) in host.query(f"SHOW CREATE ROW POLICY {user}").result_rows}
+    granted = [line.removesuffix(f" TO {user} WITH REPLACE OPTION") for line in printed if line.startswith("GRANT")]
+    enforced = [line for (line,) in host.query(f"SHOW GRANTS FOR {user}").result_rows if line.startswith("GRANT")]
+    assert set(granted[0].removeprefix("GRANT ").split(", ")) == {line.split(" TO ")[0][6:] for line in enforced}
+    [settings] = (line for line in printed if line.startswith("ALTER USER"))
+    [(profile,)] = host.query(f"SHOW CREATE SETTINGS PROFILE {user}").result_rows
+    words = [
+        set(text.rpartition("SETTINGS ")[2].replace("true", "1").replace("false", "0").replace(",", "").split())
+        for text in (settings, profile)
+    ]
+    assert words[0] == words[1]
+
+
+@pytest.mark.xdist_group("logins")
+@pytest.mark.extended
+@pytest.mark.parametrize("size", [0, 2], ids=["one server", "two shards"])
+def test_on_a_server_the_printed_statements_make_such_logins(make_shared_project, tmp_path, size):
+    project, hosts = make_shared_project(embedded=True), cluster.Shards(tmp_path, size or 1)
+    for state in hosts.states:
+        needed = grants.documented("Cloud", "a cluster,") if size else grants.documented()
+        grants.add_login(state, [line.replace("analytics", project.database) for line in needed])
+    with hosts:
+        project.clickhouse_url, project.cluster = grants.url_of(hosts.states[0]), cluster.NAME if size else None
+        start(project)
+        assert "GRANT" not in project.run("doctor").out.partition("grants for backup")[0]
+        clickhouse = (ledger := open_ledger(Workspace(project.root))).clickhouse
+        logins = {(): server_reader(clickhouse), ("--tenant", "1"): server_tenant(clickhouse, TenantLogin(ledger, "1"))}
+        dsns = []
+        for arguments, placed in logins.items():
+            info = info_of(project, *arguments)
+            assert clickhouse.endpoint.password not in str(info) and bool(info["other_shards"]) == bool(size)
+            passwords = [engine.admit(state, made) for state, made in zip(hosts.states, placed, strict=False)]
+            for index, statements in enumerate([info["setup"], info["other_shards"]][: len(hosts.states)]):
+                assert_printed(hosts.client(index), statements, info["user"])
+                for statement in statements:
+                    if statement.startswith(("CREATE DATABASE", "CREATE OR REPLACE")):
+                        hosts.client(index).command(statement)
+            dsns.append(info["dsn"].replace("PASSWORD", passwords[0]))
+        project.reconnect()
+        reader, tenant = (clickhouse_connect.get_client(dsn=dsn) for dsn in dsns)
+        assert_reader(project, reader)
+        assert_tenant(project, tenant)
+        if size:
+            stored = f"SELECT uniqExact(team) FROM {project.database}_local.events_raw"
+            assert [client.command(stored) for client in (hosts.client(0), hosts.client(1), tenant)] == [3, 3, 1]
+            assert_refused(tenant, ["SELECT * FROM events SETTINGS skip_unavailable_shards = 1"], "READONLY|CONSTRAINT")
+        removal = info_of(project, "--tenant", "1", "--remove")
+        for statement in removal["setup"] + removal["other_shards"]:
+            assert project.client.query("SELECT formatQuery({sql:String})", {"sql": statement}).first_row[0]
+        project.clickhouse_url = None
+
+
+@pytest.mark.xdist_group("logins")
+@pytest.mark.extended
+def test_a_cluster_with_no_secret_gives_no_tenant_s_login(make_shared_project, tmp_path):
+    project = make_shared_project(embedded=True)
+    with cluster.Shards(tmp_path, secret=False) as hosts:
+        project.clickhouse_url, project.cluster = hosts.url, cluster.NAME
+        events.start(project, rows=30)
+        refused = project.run("connect-info", "--tenant", "1", expect=2)
+        assert "<secret>" in refused.err and not refused.out
+        project.clickhouse_url = None

@@ -6,7 +6,7 @@ import clickhouse_connect
 import pytest
 
 import sample_events as events
-from harness import blocks, comparable, rounded
+from harness import comparable, rounded
 
 QUESTIONS = [
     "SELECT count(*) FROM events e LEFT JOIN teams t ON t.id = e.team WHERE t.id IS NULL",
@@ -73,12 +73,3 @@ def test_the_shell_and_the_reader_answer_as_postgres_and_every_view_stays_the_sa
     assert reader.query("SELECT sumMerge(state) FROM states").result_rows == project.pg(
         "SELECT sum(attempts) FROM events"
     )
-
-
-def test_a_login_on_a_server_is_made_with_the_settings_of_the_embedded_one(project):
-    project.declare({})
-    [role] = (line for block in blocks("docs/security.md", "sql") for line in block.split(";") if "ROLE team" in line)
-    user = json.loads(project.run("connect-info", "--json").out)["setup"][0]
-    for statement in (role, user):
-        assert "join_use_nulls = 1" in statement
-        assert "".join(statement.partition("SETTINGS")[2].split()) == "".join(user.partition("SETTINGS")[2].split())

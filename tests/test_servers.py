@@ -1,15 +1,14 @@
 """ClickHouse as it is deployed: older releases, a server's limits, proxies, and Cloud's replicas."""
 
-import json
 import threading
 import time
+from contextlib import nullcontext
 
-import clickhouse_connect
 import pytest
 
 import sample_events as events
 from engines import use_engine
-from fronts import front, nginx
+from fronts import cloud, nginx, proxy
 from harness import REPOSITORY, sampled, wait_for
 from trueup.postgres import binary, database
 from trueup.store import uploads
@@ -19,17 +18,21 @@ from trueup.workspace.folder import Workspace
 ODD = {"odd": {"time": "at", "rollups": {"odd_daily": {"grain": "day", "metrics": {"n": "count"}}}}}
 
 
-@pytest.fixture
-def strict(project, clickhouse_url, monkeypatch):
-    """Trueup goes through it, and the test's own queries do not."""
+def migrate_for_a_load_in_pieces(project, monkeypatch):
     events.create(project, rows=3000)
     project.declare(events.declaration())
     project.run("plan")
     project.run("migrate")
-    assert project.client
     monkeypatch.setattr(database, "SMALL_BYTES", 0)
     monkeypatch.setattr(binary, "_PIECE_BYTES", 40_000)
-    with front(clickhouse_url) as server:
+
+
+@pytest.fixture
+def network(project, clickhouse_url, monkeypatch):
+    """Trueup goes through it, and the test's own queries do not."""
+    migrate_for_a_load_in_pieces(project, monkeypatch)
+    assert project.client
+    with proxy(clickhouse_url) as server:
         monkeypatch.setenv("TEST_CLICKHOUSE", server.url)
         yield server
 
@@ -73,70 +76,97 @@ def test_an_older_release_works_and_its_workspace_opens_on_the_newest(make_proje
 
 
 @pytest.mark.extended
-def test_a_table_above_the_size_that_may_be_dropped_is_rebuilt_and_dropped(project, clickhouse_url, monkeypatch):
+def test_a_table_above_the_size_that_may_be_dropped_is_rebuilt_and_dropped(project, configure):
+    configure(profile="<max_table_size_to_drop>1</max_table_size_to_drop>")
     events.start(project)
-    with front(clickhouse_url) as server:
-        server.defaults = {"max_table_size_to_drop": 1}
-        monkeypatch.setenv("TEST_CLICKHOUSE", server.url)
-        assert "MAX_DROP_SIZE_LIMIT" in project.run("sql", "DROP TABLE events_raw", expect=2).err
-        project.start(events.declaration(order_by=["status"]))
-        events.assert_all(project)
-        project.declare({})
-        project.run("plan", "--allow-destructive")
-        project.sync()
+    assert "MAX_DROP_SIZE_LIMIT" in project.run("sql", "DROP TABLE events_raw", expect=2).err
+    project.start(events.declaration(order_by=["status"]))
+    events.assert_all(project)
+    project.declare({})
+    project.run("plan", "--allow-destructive")
+    project.sync()
     assert project.ch("SELECT name FROM system.tables WHERE database = currentDatabase() AND name LIKE 'events%'") == []
 
 
-def test_a_load_goes_on_after_the_source_stalls(project, strict, monkeypatch):
-    strict.receive_timeout, read, calls = 1, binary._read_piece, []
+def test_a_load_goes_on_after_the_source_stalls_and_the_server_closes_connections(project, configure, monkeypatch):
+    configure(
+        config="<keep_alive_timeout>1</keep_alive_timeout><max_keep_alive_requests>3</max_keep_alive_requests>",
+        server="<http_receive_timeout>2</http_receive_timeout>",
+    )
+    migrate_for_a_load_in_pieces(project, monkeypatch)
+    read, calls = binary._read_piece, []
     monkeypatch.setattr(uploads, "STALL_SECONDS", 0.3)
 
     def stalling(*arguments):
-        calls.append(time.sleep(1.5 if len(calls) == 2 else 0))
+        calls.append(time.sleep(3 if len(calls) == 2 else 0))
         return read(*arguments)
 
     monkeypatch.setattr(binary, "_read_piece", stalling)
-    project.sync()
-    assert len(calls) > 3 and not strict.timeouts
+    assert "Trying again" not in project.sync().err and len(calls) > 3
     events.assert_all(project)
 
 
-def test_an_upload_that_is_cut_after_some_blocks_loses_and_doubles_nothing(project, strict):
-    strict.cut_after = 60_000
+def test_an_upload_that_is_cut_after_some_blocks_loses_and_doubles_nothing(project, network):
+    network.cut_after = 60_000
     project.sync(expect=None)
-    assert not strict.cut_after
+    assert not network.cut_after
     project.sync()
     events.assert_all(project)
 
 
-def test_half_an_answer_and_a_late_error_are_not_taken_for_results(project, strict):
+@pytest.mark.parametrize("fault", sampled(["halves_answer_to", "drops_answer_to"]))
+def test_half_an_answer_is_no_result_and_an_insert_with_no_answer_is_not_sent_again(project, network, fault):
     project.sync()
     project.pg("UPDATE events SET attempts = 9 WHERE id < 50")
-    strict.halves_answer_to = "_tu_batch"
+    text = "FROM _tu_batch" if fault == "halves_answer_to" else f"INSERT INTO `{project.database}`.`events_raw`"
+    setattr(network, fault, text.encode())
     project.sync(expect=None)
-    assert not strict.halves_answer_to
+    assert not getattr(network, fault)
     project.sync()
     events.assert_all(project)
-    strict.fails_late = "FROM hourly"
-    failed = project.run("sql", "SELECT * FROM hourly", expect=2)
-    assert not failed.out and "Memory limit" in failed.err
 
 
-def test_a_refusal_gives_its_real_cause_and_is_not_retried(project, strict):
-    strict.constants = ["transform_null_in"]
-    assert "does not let Trueup set transform_null_in" in project.run("sync", "--follow", expect=2).err
-    strict.constants = ()
-    project.sync()
-    strict.field_size = 200
-    project.pg("UPDATE events SET attempts = 9 WHERE id < 50")
+@pytest.mark.parametrize("route", sampled(["direct", "nginx"]))
+def test_sql_streams_its_rows_and_fails_on_an_error_that_follows_them(project, clickhouse_url, tmp_path, route):
+    with nginx(tmp_path, clickhouse_url) if route == "nginx" else nullcontext(clickhouse_url) as project.clickhouse_url:
+        project.declare({})
+        endless = project.spawn("sql", "SELECT number FROM numbers()")
+        assert [endless.stdout.readline(), endless.stdout.readline()] == ["0\n", "1\n"]
+        endless.kill()
+        failing = "SELECT number, throwIf(number = 2000000, 'Too far') FROM numbers(3000000) SETTINGS max_threads = 1"
+        for output_format in ("CSV", "JSON"):
+            failed = project.run("sql", failing, "--format", output_format, expect=2)
+            assert failed.err == "Error: Too far." and failed.out and "xception" not in failed.out
+        lookalike = "__exception__\r\nCode: 1. DB::Exception: A row (version 1)"
+        assert project.run("sql", f"SELECT {lookalike!r}", "--format", "RawBLOB").out == lookalike
+
+
+def test_a_refusal_gives_its_real_cause_and_is_not_retried(project, configure):
+    configure(server="<http_max_field_value_size>300</http_max_field_value_size>")
+    events.start(project, rows=30)
+    project.pg("UPDATE events SET attempts = 9")
     said = project.sync(expect=2).err
-    assert "Field value too long" in said and "Cannot reach" not in said
+    assert "Raise http_max_field_value_size" in said and "Trying again" not in said
+    configure(profile="<constraints><transform_null_in><const/></transform_null_in></constraints>")
+    assert "does not let Trueup set transform_null_in" in project.run("sync", "--follow", expect=2).err
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("embedded", "width"), [(False, 1000), (True, 1590)])
+def test_a_table_may_have_more_columns_than_a_request_may_have_fields(make_project, embedded, width):
+    project = make_project(embedded=embedded)
+    columns = ", ".join(f"a_column_with_a_rather_long_name_{number} int2" for number in range(width))
+    project.pg(f"CREATE TABLE wide (id int PRIMARY KEY, {columns}); INSERT INTO wide VALUES (1, 1), (2, 2)")
+    project.start("wide: {}")
+    project.pg("UPDATE wide SET a_column_with_a_rather_long_name_9 = id")
+    project.sync()
+    project.assert_table("wide")
 
 
 def test_on_cloud_an_interrupted_insert_is_waited_for_on_any_replica(project, clickhouse_url, monkeypatch):
     events.create(project)
-    with front(clickhouse_url, replicas=2) as cloud:
-        monkeypatch.setenv("TEST_CLICKHOUSE", cloud.url)
+    with cloud(clickhouse_url) as replicas:
+        monkeypatch.setenv("TEST_CLICKHOUSE", replicas.url)
         project.start(events.declaration())
         with events.live_writes(project):
             project.sync()
@@ -179,35 +209,3 @@ def test_the_widest_demo_table_streams_through_nginx(project, clickhouse_url, tm
         project.run("doctor")
     project.assert_table("video_views")
     project.assert_same("SELECT sum(watch_ms) FROM video_views", "SELECT sum(ms) FROM daily")
-
-
-def test_connect_info_gives_a_login_that_can_only_read(make_project, tmp_path):
-    project = make_project(embedded=True)
-    events.start(project)
-    said = project.run("connect-info").out
-    own = project.root / ".trueup/clickhouse/password"
-    assert "jdbc:clickhouse:http://127.0.0.1" in said and own.read_text() not in said
-    reader = clickhouse_connect.get_client(dsn=json.loads(project.run("connect-info", "--json").out)["dsn"])
-    assert reader.query("SELECT sum(events) FROM hourly").result_rows == project.pg("SELECT count(*) FROM events")
-    assert "events" in reader.command("SHOW TABLES")
-    for statement in (
-        "DROP TABLE events_raw",
-        "INSERT INTO events_raw (id) SELECT 1",
-        "SELECT 1 SETTINGS readonly = 0",
-        "SELECT 1; TRUNCATE events_raw",
-        f"SELECT file('{own}')",
-        f"SELECT * FROM file('{own}', RawBLOB)",
-        f"SELECT 1 INTO OUTFILE '{tmp_path}/out'",
-    ):
-        with pytest.raises(clickhouse_connect.driver.exceptions.DatabaseError, match=r"READONLY|SYNTAX_ERROR"):
-            reader.command(statement)
-    project.run("verify", "--strict")
-
-
-def test_on_a_server_connect_info_prints_the_statements_for_such_a_login(project, clickhouse_url):
-    project.declare({})
-    project.run("sql", f"CREATE DATABASE {project.database}")
-    info = json.loads(project.run("connect-info", "--json").out)
-    assert info["user"] in info["setup"][0] and clickhouse_url.split("@")[0].rpartition(":")[2] not in str(info)
-    for statement in info["setup"]:
-        assert project.client.query("SELECT formatQuery({sql:String})", {"sql": statement}).first_row[0]

@@ -40,7 +40,8 @@ def tenant_info(workspace: Workspace, value: str) -> Info:
     _require_secret(clickhouse)
     if workspace.clickhouse_url:
         info = _to_make(workspace, clickhouse, server_tenant(clickhouse, tenant))
-        return replace(info, setup=[*tenant.history_views(), *info.setup])
+        elsewhere = info.other_shards and [*tenant.history_views(has_ledger=False), *info.other_shards]
+        return Info(info.fields, [*tenant.history_views(), *info.setup], elsewhere)
     for statement in tenant.history_views():
         clickhouse.run(statement)
     login = tenant.login()
@@ -53,7 +54,9 @@ def remove_tenant(workspace: Workspace, value: str) -> Info:
     drop_views = f"DROP DATABASE IF EXISTS {user}{on}"
     if workspace.clickhouse_url:
         here, elsewhere = server_tenant(clickhouse, TenantLogin(ledger, value))
-        return Info({"user": user}, [*here.removal(on), drop_views], elsewhere.removal() if elsewhere else [])
+        return Info(
+            {"user": user}, [*here.removal(on), drop_views], [*elsewhere.removal(), drop_views] if elsewhere else []
+        )
     clickhouse.run(drop_views)
     if not engine.dismiss(workspace.state, user):
         raise TrueupError(f"There is no login for tenant {value[:80]!r}. Spell the tenant as when its login was made.")

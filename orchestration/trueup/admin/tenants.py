@@ -8,8 +8,9 @@ from trueup.local.logins import LEDGER, Login
 from trueup.query.filters import checked
 from trueup.quoting import ch_name, ch_text
 from trueup.schema.conditions import condition_sql
-from trueup.schema.history import history_of
+from trueup.schema.history import history_of, versions
 from trueup.schema.layout import Layout
+from trueup.schema.placement import LOCAL_SUFFIX
 from trueup.schema.rollups import rollups
 from trueup.store.ledger import Ledger
 from trueup.store.traits import NotedTraits
@@ -41,7 +42,7 @@ class TenantLogin:
         """With no Keeper, only one host has the ledger and the views. Every read of the tenant's includes that host."""
         clickhouse = self._clickhouse
         filters = {(clickhouse.database, LEDGER): self._visible_facts()} if has_ledger else {}
-        readable = [self._ledger.table, f"{self._user}.*"] if has_ledger else []
+        readable = [f"{self._user}.*", *([self._ledger.table] if has_ledger else [])]
         for layout in self._layouts:
             condition, stored = self._own_rows(layout), [layout.raw, *(summary.table for summary in rollups(layout))]
             if has_ledger:
@@ -53,23 +54,31 @@ class TenantLogin:
         constants = {name: 0 for name in _POLICY_SKIPPING if name in clickhouse.server.settings}
         return Login(self._user, clickhouse.database, list(dict.fromkeys(readable)), filters, constants=constants)
 
-    def history_views(self) -> list[str]:
+    def history_views(self, *, has_ledger: bool = True) -> list[str]:
         """Statements that put the tenant's histories in a database that is named after the login.
 
         A version ends at its key's next event, which may be a delete or another tenant's version. A row policy would
-        hide that event and leave the version open, so these views read as Trueup and filter afterwards.
+        hide that event and leave the version open, so these views read as Trueup and filter afterwards. A shard would
+        not know that they do, so each shard has views of its own. A key's events are all on one.
         """
-        clickhouse, on = self._clickhouse, self._clickhouse.cluster.on
-        views = [
-            f"CREATE OR REPLACE VIEW {self._user}.{ch_name(history_of(layout).name)}{on} "
-            f"DEFINER = {ch_name(clickhouse.endpoint.user)} SQL SECURITY DEFINER AS "
-            f"SELECT * FROM {clickhouse.table(history_of(layout).name)} "
-            f"WHERE ({self._own_rows(layout)}) AND {self._guard(layout, 'has been migrated')} "
-            f"LIMIT {_NO_LIMIT}"  # so that no condition of the reader's is tried on other tenants' rows
-            for layout in self._layouts
-            if layout.history
-        ]
-        return [f"CREATE DATABASE IF NOT EXISTS {self._user}{on}", *views] if views else []
+        clickhouse, cluster, statements = self._clickhouse, self._clickhouse.cluster, []
+        for layout in (layout for layout in self._layouts if layout.history):
+            name, condition = history_of(layout).name, self._own_rows(layout)
+            view = name + LOCAL_SUFFIX if cluster.name else name
+            if has_ledger:
+                condition = f"({condition}) AND {self._guard(layout, 'has been migrated')}"
+            statements.append(
+                f"CREATE OR REPLACE VIEW {self._user}.{ch_name(view)}{cluster.on} "
+                f"DEFINER = {ch_name(clickhouse.endpoint.user)} SQL SECURITY DEFINER AS "
+                f"SELECT * FROM ({versions(layout, ch_name(clickhouse.local_database))}) WHERE {condition} "
+                f"LIMIT {_NO_LIMIT}"  # so that no condition of the reader's is tried on other tenants' rows
+            )
+            if cluster.name and has_ledger:
+                statements.append(
+                    f"CREATE OR REPLACE TABLE {self._user}.{ch_name(name)}{cluster.on} AS {self._user}.{ch_name(view)} "
+                    f"ENGINE = Distributed({ch_name(cluster.name)}, {self._user}, {ch_text(view)})"
+                )
+        return [f"CREATE DATABASE IF NOT EXISTS {self._user}{cluster.on}", *statements] if statements else []
 
     def _own_rows(self, layout: Layout) -> str:
         assert layout.tenant

@@ -260,5 +260,5 @@ def sql(
 
     expanded = with_calls_replaced(statement, "archive", archived)
     default = "PrettyCompact" if sys.stdout.isatty() else "TabSeparated"
-    for chunk in clickhouse.as_typed(expanded, output_format or default, **AS_IN_POSTGRES):
+    for chunk in clickhouse.as_typed(expanded, output_format or default, streams=True, **AS_IN_POSTGRES):
         sys.stdout.buffer.write(chunk)

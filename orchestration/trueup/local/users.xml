@@ -4,6 +4,8 @@
             <!-- These two have a server's values, which clickhouse-local changes. -->
             <implicit_select>0</implicit_select>
             <allow_introspection_functions>0</allow_introspection_functions>
+            <!-- A statement that comes with rows is one field of a form, and a wide table's needs more than 128 kB. -->
+            <http_max_field_value_size>16777216</http_max_field_value_size>
             <log_queries_min_type>QUERY_FINISH</log_queries_min_type>
         </default>
         <starter><max_sessions_for_user>1</max_sessions_for_user></starter>

@@ -24,6 +24,7 @@ from trueup.local.engine import Endpoint
 from trueup.progress import log
 from trueup.quoting import ch_name, ch_text
 from trueup.schema.placement import LOCAL_SUFFIX, is_for_shards
+from trueup.store import streaming
 from trueup.store.cluster import CLOUD, Cluster
 from trueup.store.failures import LaggingError, explained, place_of, refused_by_driver, silent
 from trueup.store.rows import Rows, with_uuids_as_text
@@ -246,11 +247,12 @@ class ClickHouse:
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
 
-    def as_typed(self, sql: str, output_format: str, **settings: str) -> Iterator[bytes]:
+    def as_typed(self, sql: str, output_format: str, *, streams: bool = False, **settings: Any) -> Iterator[bytes]:
         """Of the settings that Trueup's other statements have, this has only those that no shard is left out by."""
         if not re.fullmatch(r"\w+", output_format, re.ASCII):
             raise TrueupError(f"{output_format!r} is not the name of a format. Try CSV, JSONEachRow or Pretty.")
-        parameters: dict[str, Any] = _WHOLE_ANSWER | ({"database": self.database} if self._has_database() else {})
+        parameters: dict[str, Any] = {"database": self.database} if self._has_database() else {}
+        parameters |= streaming.SETTINGS if streams else _WHOLE_ANSWER
         with self._explained():
             response: Any = self._client.raw_stream(
                 sql,
@@ -258,8 +260,8 @@ class ClickHouse:
                 transport_settings={"X-ClickHouse-Format": output_format},
             )
             with response:
-                while chunk := response.read(1 << 16):
-                    yield chunk
+                tag = response.headers.get("X-ClickHouse-Exception-Tag")
+                yield from streaming.until_error(response.stream(1 << 16), tag)
 
     def placed_databases(self) -> list[tuple["ClickHouse", str]]:
         """Each database with the client through which it is made, renamed and dropped. Keeper needs only this one."""
