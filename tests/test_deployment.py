@@ -17,9 +17,11 @@ import make_api
 import make_reference
 import sample_events as events
 from harness import REPOSITORY, TRUEUP, Project, blocks, connect, wait_for
+from outages import OwnClickHouse
 from trueup.demo.run import QUESTION, copy_workspace
 from trueup.local.conda import installed
-from trueup.local.processes import Service, free_port
+from trueup.local.processes import Service, free_port, write_private
+from trueup.store.client import ClickHouse
 
 
 def compose_config(**secrets):
@@ -46,6 +48,26 @@ def test_the_compose_file_is_valid_pinned_checked_and_on_loopback():
     allowed = (REPOSITORY / ".dockerignore").read_text().splitlines()
     for path in (each for line in copied for each in line if each[0] != "-"):
         assert (REPOSITORY / path).exists() and f"!{path.partition('/')[0]}" in allowed
+
+
+def test_the_compose_stack_s_clickhouse_keeps_no_log_table_without_a_ttl(tmp_path):
+    """The engine stands for the server, with the log tables that a server's own config.xml declares."""
+    logs = """
+        query_log trace_log query_thread_log query_views_log part_log text_log metric_log error_log query_metric_log
+        asynchronous_metric_log crash_log processors_profile_log asynchronous_insert_log backup_log s3queue_log
+        blob_storage_log background_schedule_pool_log
+    """
+    stock = "".join(f"<{name}><database>system</database><table>{name}</table></{name}>" for name in logs.split())
+    spans = "<engine>engine MergeTree order by (finish_date, finish_time_us)</engine>"
+    stock += f"<opentelemetry_span_log>{spans}</opentelemetry_span_log>"
+    folder = tmp_path / "clickhouse" / "config.d"
+    write_private(folder / "stock.xml", f"<clickhouse>{stock}</clickhouse>")
+    shutil.copy(REPOSITORY / "deploy" / "clickhouse.xml", folder / "trueup.xml")
+    with OwnClickHouse(tmp_path) as server:
+        clickhouse = ClickHouse(server.start(), "system")
+        clickhouse.run("SYSTEM FLUSH LOGS")
+        found = dict(clickhouse.rows("SELECT name, engine_full FROM system.tables WHERE engine = 'MergeTree'"))
+    assert "part_log" in found and [name for name, definition in found.items() if " TTL " not in definition] == []
 
 
 def test_the_workflow_passes_actionlint():

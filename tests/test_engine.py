@@ -1,15 +1,18 @@
 """The embedded engine, and the same client path over TLS."""
 
 import select
+import signal
 import socket
 import ssl
 import stat
 import threading
-from contextlib import suppress
-from http.client import HTTPConnection
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlsplit
 
 import clickhouse_connect
+import clickhouse_driver
+import httpx
 import numpy as np
 import psutil
 import pyarrow as pa
@@ -17,6 +20,7 @@ import pytest
 
 import managed
 import sample_events as events
+from harness import as_admin, wait_for
 from trueup.admin import dbt, dbt_files
 from trueup.errors import TrueupError
 from trueup.local import engine
@@ -45,8 +49,57 @@ def test_it_starts_on_demand_listens_on_loopback_and_demands_its_password(make_p
     assert "Nothing was running" in project.run("down").out
 
 
+def test_nobody_gets_in_without_a_password_while_it_starts_runs_and_stops(tmp_path):
+    at, stop, answers = engine.ensure_running(tmp_path), threading.Event(), []
+    native_port = engine.native_port(tmp_path)
+
+    def by_http(user):
+        with closing(HTTPConnection(at.host, at.port)) as connection:
+            connection.request("POST", f"/?user={user}&session_id=mine&max_sessions_for_user=0", "SELECT 1")
+            return connection.getresponse().read().decode()
+
+    def natively(user):
+        try:
+            return str(clickhouse_driver.Client(at.host, native_port, user=user).execute("SELECT 1"))
+        except clickhouse_driver.errors.ServerException as error:
+            return f"Code: {error.code}"
+
+    def knock(ask):
+        while not stop.wait(0.002):
+            for user in ("default", engine.USER):
+                with suppress(OSError, EOFError, HTTPException, clickhouse_driver.errors.Error):
+                    answers.append((ask, user, ask(user)))
+
+    threads = [threading.Thread(target=knock, args=[ask]) for ask in (by_http, natively)]
+    try:
+        for thread in threads:
+            thread.start()
+        for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGKILL):
+            engine.service(tmp_path).stop(ending, patience=1)
+            before = len(answers)
+            engine.ensure_running(tmp_path)
+            wait_for(lambda at=before: len({answer[:2] for answer in answers[at:]}) == 4, "each login on each port")
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+        engine.service(tmp_path).stop()
+    assert {said[:9] for *_, said in answers if said} <= {"Code: 194", "Code: 516", "Code: 700"}
+
+
+def test_it_syncs_each_insert_and_has_no_web_terminal(project):
+    project.declare({})
+    project.run("sql", f"CREATE DATABASE {project.database}")
+    project.ch("CREATE TABLE t (n Int8) ENGINE = MergeTree ORDER BY n")
+    project.client.command("INSERT INTO t SELECT 1", settings={"log_comment": project.database})
+    project.ch("SYSTEM FLUSH LOGS")
+    syncs = "ProfileEvents['FileSync'] > 0, ProfileEvents['DirectorySync'] > 0"
+    assert project.ch(f"SELECT {syncs} FROM system.query_log WHERE log_comment = '{project.database}'") == [(1, 1)]
+    assert httpx.get(f"{project.client.url}/webterminal").status_code in (403, 404)
+
+
 def test_an_ordinary_client_can_insert_bind_and_keep_a_session(clickhouse_url):
-    client = clickhouse_connect.get_client(dsn=clickhouse_url)
+    client = clickhouse_connect.get_client(dsn=as_admin(clickhouse_url))
     client.command("CREATE TEMPORARY TABLE mine (a Int32, b String)")
     client.insert("mine", [[1, "x\ty"], [2, "'"]], column_names=["a", "b"], column_type_names=["Int32", "String"])
     assert client.query("SELECT a FROM mine WHERE b = {b:String}", {"b": "x\ty"}).result_rows == [(1,)]

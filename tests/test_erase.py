@@ -160,3 +160,24 @@ def test_the_replaced_parts_leave_the_disk(project):
     assert "gone from the disk" in project.run("erase", "visits", f"email={EMAIL}").out
     # Merges go on replacing parts afterwards, but only those that the erasure wrote.
     assert [folder for folder in folders if folder.exists()] == []
+
+
+@pytest.mark.extended
+def test_only_reads_leave_values_in_the_embedded_engine_s_query_log_and_erase_clears_it(make_project):
+    project = make_project(embedded=True)
+
+    def logged(word):
+        project.ch("SYSTEM FLUSH LOGS")
+        return word in str(project.ch("SELECT query, exception, Settings FROM system.query_log"))
+
+    start(project, kept_at_source=8)
+    project.pg(f"UPDATE visits SET cost = 'NaN' WHERE id = 5; DELETE FROM visits WHERE email = '{EMAIL}'")
+    project.sync()
+    place = f"{project.client.url}/bucket/file"
+    project.run("sql", f"SELECT missing FROM s3('{place}', 'key', 's3cret', 't0ken', 'CSV', 'n Int8')", expect=2)
+    assert logged("bucket/file") and not any(map(logged, [EMAIL, "s3cret", "t0ken"]))
+    project.run("rows", "visits", "--where", f"email={EMAIL}")
+    assert logged(EMAIL)
+    project.run("erase", "visits", f"email={EMAIL}")
+    project.run("sql", "SELECT 'later'")
+    assert logged("later") and not logged(EMAIL)

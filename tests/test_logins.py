@@ -3,16 +3,18 @@
 import hmac
 import json
 import subprocess
+from contextlib import suppress
 
 import clickhouse_connect
 import clickhouse_driver
 import pytest
 from clickhouse_connect.driver.exceptions import DatabaseError
+from playwright.sync_api import expect, sync_playwright
 
 import cluster
 import grants
 import sample_events as events
-from harness import REPOSITORY, comparable, rounded
+from harness import CHROMIUM, CHROMIUM_FLAGS, REPOSITORY, comparable, rounded
 from trueup.admin.logins import server_reader, server_tenant
 from trueup.admin.tenants import TenantLogin
 from trueup.local import engine
@@ -190,7 +192,8 @@ class TestOnTheEmbeddedEngine:
         assert_refused(client, refused, "ACCESS_DENIED|READONLY|SETTING_CONSTRAINT_VIOLATION")
         assert_refused(client, [f"SELECT file('{file}')", f"SELECT arrayMap(file, ['{file}'])"], "getcwd")
         assert_refused(client, [f"SELECT * FROM default.`{file}`"], "UNKNOWN_TABLE")
-        client.raw_query(f"SELECT 1 INTO OUTFILE '{written}'")  # only a client writes such a file
+        with suppress(DatabaseError):  # some releases refuse it, and some leave it to the client
+            client.raw_query(f"SELECT 1 INTO OUTFILE '{written}'")
         assert not written.exists()
 
     def test_a_native_client_reads_with_what_is_printed(self, shop):
@@ -216,6 +219,18 @@ class TestOnTheEmbeddedEngine:
         assert "no login for tenant '2'" in shop.run("connect-info", "--tenant", "2", "--remove", expect=2).err
         assert "--tenant" in shop.run("connect-info", "--remove", expect=2).err
         assert info_of(shop, "--tenant", "2")["password"] != first["password"]
+
+    @pytest.mark.extended
+    @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+    def test_the_engine_s_own_page_runs_the_reader_s_query(self, shop):
+        info, [(expected,)] = info_of(shop), shop.pg("SELECT 'sum ' || sum(id) FROM events")
+        with sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS).new_page()
+            page.goto(f"http://{info['host']}:{info['port']}/play?user={info['user']}")
+            page.fill("#password", info["password"])
+            page.fill("#query", "SELECT 'sum ' || toString(sum(id)) FROM events")
+            page.click("#run")
+            expect(page.get_by_text(expected).first).to_be_visible(timeout=60_000)
 
     @pytest.mark.jdbc
     def test_the_jdbc_driver_reads_with_what_is_printed(self, shop, tmp_path):

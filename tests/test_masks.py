@@ -81,6 +81,8 @@ def test_adding_a_mask_removes_the_plain_values_from_every_file_and_no_new_ones_
     project.start(visits(**kept), expect=None)
     project.pg("UPDATE visits SET email = 'earlier@private.example' WHERE id = 2; DELETE FROM visits WHERE id = 3")
     project.sync(expect=None)
+    project.run("rows", "visits", "--where", "email=earlier@private.example")  # which the query log keeps
+    project.ch("SYSTEM FLUSH LOGS")
     assert {path.suffix for path in files_with_plain_values(project)} >= {".bin", ".parquet"}
 
     computed = {"number": "CASE WHEN id = 4 THEN phone::int END", "email": "lower(email)"}

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 
+import clickhouse_connect
 import pytest
 
 import sample_events as events
@@ -14,7 +15,9 @@ from harness import REPOSITORY, sampled
 from joins import join  # noqa: F401
 from test_comparisons import BILL, BILLED, CALLS
 from test_marts import FOLLOW_DAYS, dbt, unequal, write_marts
-from trueup.admin.dbt import MACROS
+from trueup.admin import dbt_files
+from trueup.admin.dbt import EXECUTABLE, MACROS
+from trueup.local import engine
 
 FIRST_RELEASE, SECOND_RELEASE = "b82d310", "9e6ea25"
 PROGRAM = REPOSITORY / "tests" / "released_program.py"
@@ -259,3 +262,32 @@ def test_released_seals_faults_and_histories_hold_and_released_proofs_are_made_a
     project.run("verify", "--repair", "--strict")
     assert verdicts() == ["agrees", "agrees"] and project.ch("SELECT count() FROM events") == [(300,)]
     assert project.ch("SELECT * FROM plans_history ORDER BY ALL") == versions
+
+
+@pytest.mark.parametrize("release", ["released", "second_release"])
+@pytest.mark.extended
+def test_a_released_engine_that_still_runs_gives_way_and_its_logins_follow(make_project, release, request):
+    released, project = request.getfixturevalue(release), make_project(embedded=True)
+    events.create(project)
+    project.declare(events.declaration())
+    dbt_files.scaffold(project.root / "dbt_project", {"events": "created_at"})
+    run_released(project, released, "plan", "sync")
+    said = run_released(project, released, "connect-info --json") if release == "second_release" else None
+    old, profile = engine.service(project.root / ".trueup").process(), project.root / "dbt_project" / "profiles.yml"
+    assert "user: default" in profile.read_text()
+
+    project.pg("UPDATE events SET attempts = 9 WHERE id < 50")
+    project.sync()
+    assert old != engine.service(project.root / ".trueup").process() and "user: default" not in profile.read_text()
+    events.assert_all(project)
+    project.shell(
+        "debug",
+        "--connection",
+        "--project-dir=dbt_project",
+        "--profiles-dir=dbt_project",
+        program=EXECUTABLE,
+        DBT_SEND_ANONYMOUS_USAGE_STATS="false",
+    )
+    if said:
+        reader = clickhouse_connect.get_client(dsn=json.loads(said)["dsn"])
+        assert reader.query("SELECT sum(events) FROM hourly").result_rows == project.pg("SELECT count(*) FROM events")

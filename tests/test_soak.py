@@ -13,6 +13,7 @@ import pytest
 
 import sample_events as events
 from conftest import QUICK
+from harness import wait_for
 from trueup.local import engine
 
 # Says when its imports are done, so that a kill lands in real work.
@@ -106,3 +107,31 @@ def test_two_hundred_kills(make_project, own_postgres):
     own_postgres.start(QUICK)
     seed = int(os.environ.get("SEED", time.time()))
     soak(make_project(server=own_postgres, embedded=True), own_postgres, kills=200, seed=seed)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+def test_a_hundred_kills_of_the_engine_lose_nothing(make_project):
+    """An insert that was acknowledged is read back before Trueup can true anything up."""
+    project, rng = make_project(embedded=True), random.Random(int(os.environ.get("SEED", time.time())))
+    events.start(project, rows=ROWS, days=30)
+    project.ch("CREATE TABLE acknowledged (n UInt8) ENGINE = MergeTree ORDER BY n")
+    state = project.root / ".trueup"
+    with events.live_writes(project, keys=ROWS, seed=rng.random()):
+        follower = project.spawn("sync", "--follow")
+        for number in range(100):
+            stored = project.ch("SELECT max(_version) FROM events_raw")
+            if not number % 5:  # the other kills come while the follower recovers from the one before
+                wait_for(lambda seen=stored: project.ch("SELECT max(_version) FROM events_raw") != seen, "a write")
+            time.sleep(rng.uniform(0, 0.5))
+            project.ch(f"INSERT INTO acknowledged SELECT {number}")
+            engine.service(state).stop(signal.SIGKILL)
+            project.reconnect()
+            assert project.ch("SELECT count(), max(n) FROM acknowledged") == [(number + 1, number)]
+    assert follower.poll() is None and "Traceback" not in follower.log.read_text()
+    project.wait_table("events")
+    follower.terminate()
+    follower.wait()
+    project.sync()
+    project.run("verify", "--strict")
+    events.assert_all(project)

@@ -25,6 +25,7 @@ from trueup.schema.types import Column
 from trueup.schema.values import convert, spelled
 from trueup.store.client import ClickHouse
 from trueup.store.erasure import Erased, Eraser
+from trueup.store.query_log import clear_query_log
 from trueup.store.traits import NotedTraits
 from trueup.store.writer import Writer
 from trueup.sync.connections import Connections
@@ -98,7 +99,10 @@ def erase(connections: Connections, layout: Layout, name: str, text: str) -> Rec
         )
     receipt.notes += [_still_closed(clickhouse, each, erased) for each in closing_rollups(layout)]
     receipt.notes += [*_elsewhere(clickhouse, layout, erased), *_old_parts(clickhouse, layout)]
-    receipt.notes.append("Not reached: backups, and whatever Kafka or Airbyte still holds")
+    if not (is_server := bool(connections.workspace.clickhouse_url)):
+        clear_query_log(clickhouse)
+    logs = "the server's own logs, " if is_server else ""
+    receipt.notes.append(f"Not reached: backups, {logs}and whatever Kafka or Airbyte still holds")
     return receipt
 
 

@@ -26,6 +26,12 @@ _CHANGEABLE = (
     *("output_format_arrow_string_as_string", "prefer_column_name_to_alias"),
 )
 """What clients set. The rest are fixed, because some skip row policies, and some name files to read or write."""
+_SET_BY_PLAY = (
+    *("use_query_cache", "enable_reads_from_query_cache", "enable_writes_to_query_cache", "query_cache_ttl"),
+    *("query_cache_nondeterministic_function_handling", "query_cache_system_table_handling", "http_response_headers"),
+    *("framing_output_format", "send_logs_level", "order", "filter", "page"),
+)
+"""What the embedded engine's page at /play sets besides. Older servers do not know them all."""
 _UNMATCHED_HASH = "0" * 64
 _CAN_CHANGE = " CHANGEABLE_IN_READONLY"
 _CATALOG = ("information_schema.*", "INFORMATION_SCHEMA.*", "system.parts")
@@ -47,6 +53,7 @@ class Login:
     """The exceptions to `readable`."""
     constants: Mapping[str, object] = field(default_factory=dict)
     """Settings that have these values, whatever the server's defaults are."""
+    changeable: Sequence[str] = _CHANGEABLE
     is_direct: bool = True
     """False on a host that the login reaches only through another. No password fits there."""
 
@@ -54,9 +61,12 @@ class Login:
         """They can be run again. Policies come before grants, so no table is ever readable without its policy."""
         user = self.user
         settings = [
-            *(f"{name} = {_literal(value)}{_CAN_CHANGE * (name in _CHANGEABLE)}" for name, value in _SETTINGS.items()),
+            *(
+                f"{name} = {_literal(value)}{_CAN_CHANGE * (name in self.changeable)}"
+                for name, value in _SETTINGS.items()
+            ),
             *(f"{name} = {_literal(str(value))} CONST" for name, value in self.constants.items()),
-            *(name + _CAN_CHANGE for name in _CHANGEABLE if name not in _SETTINGS),
+            *(name + _CAN_CHANGE for name in self.changeable if name not in _SETTINGS),
         ]
         identified = f"BY '{PLACEHOLDER}'" if self.is_direct else f"WITH sha256_hash BY '{_UNMATCHED_HASH}'"
         return [
@@ -91,7 +101,7 @@ class Login:
         for name, value in {**_SETTINGS, **self.constants}.items():
             SubElement(profile, name).text = str(value)
         constraints = SubElement(profile, "constraints")
-        for names, constraint in ((self.constants, "const"), (_CHANGEABLE, "changeable_in_readonly")):
+        for names, constraint in ((self.constants, "const"), (self.changeable, "changeable_in_readonly")):
             for name in names:
                 SubElement(SubElement(constraints, name), constraint)
         user = SubElement(SubElement(root, "users"), self.user)
@@ -124,7 +134,7 @@ def embedded_reader(database: str) -> Login:
     """Nobody can grant it more, so it also reads dbt's custom schemas, whose names begin with the database's."""
     set_aside = (f"{database}{suffix}_replaced_*.*" for suffix in ("", "_local"))
     login = reader(READER, [database, f"{database}_*"])
-    return replace(login, hidden=[*login.hidden, *set_aside])
+    return replace(login, hidden=[*login.hidden, *set_aside], changeable=_CHANGEABLE + _SET_BY_PLAY)
 
 
 def password_hash(password: str) -> str:

@@ -8,6 +8,7 @@ from trueup.pipeline.masks import hashed, mask_secret
 from trueup.schema.changes import Alteration
 from trueup.schema.types import Column
 from trueup.schema.values import texts_of
+from trueup.store.query_log import clear_query_log
 from trueup.store.states import TableState
 from trueup.store.unmasked import forget_values
 from trueup.sync.connections import Connections
@@ -21,6 +22,8 @@ def remove_plain_values(connections: Connections, change: Alteration, states: It
     masked = {was: change.new.column(name) for name, was in change.remasked.items() if change.new.column(name).mask}
     if masked:
         forget_values(connections.ledger, change.old, [was.name for was in masked])
+    if masked and not connections.workspace.clickhouse_url:
+        clear_query_log(connections.ledger.clickhouse)
     if masked and (change.old.archive or any(each.retention.archive_filled for each in states)):
         _mask_archive(connections, change, masked)
 
