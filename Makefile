@@ -62,6 +62,7 @@ test-install: install
 
 test-cluster: install
 	TRUEUP_TEST_CLUSTER=main $(PYTEST) $(MAIN_TESTS) $(SHARDED_TESTS)
+	$(PYTEST) -m '' tests/test_cluster.py tests/test_replicated.py
 
 test-engines: install
 	for engine in $(ENGINES); do TRUEUP_TEST_ENGINE=$$engine $(PYTEST) $(MAIN_TESTS) || exit; done

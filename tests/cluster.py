@@ -16,13 +16,14 @@ WIDER = "wider"
 
 
 class Shards:
-    def __init__(self, folder, size=2, spare=0, *, secret=True):
-        """The `spare` hosts are only in the cluster `WIDER`."""
-        self._folder, self._secret = folder, secret
+    def __init__(self, folder, size=2, spare=0, *, secret=True, config=""):
+        """The `spare` hosts are only in the cluster `WIDER`. Every host also gets the XML of `config`."""
+        self._secret, self._config = secret, config
         self.states = [folder / f"shard{number}" for number in range(1, size + spare + 1)]
         for state in self.states:
             write_private(state / "clickhouse" / "password", "of-every-shard")
             write_private(state / "clickhouse" / "native_port", str(free_port()))
+        self._served = []
         self._configure(range(size))
 
     def __enter__(self):
@@ -30,6 +31,8 @@ class Shards:
         return self
 
     def __exit__(self, *_):
+        for project in self._served:
+            project.clickhouse_url = None  # no database is left for its fixture to drop
         self.stop()
         for state in self.states:
             shutil.rmtree(state, ignore_errors=True)
@@ -42,7 +45,7 @@ class Shards:
             return f"<{name}>{'<secret>between-shards</secret>' * self._secret}{members}</{name}>"
 
         clusters = cluster(NAME, [self.states[index] for index in shards]) + cluster(WIDER, self.states)
-        config = f"<clickhouse><remote_servers>{clusters}</remote_servers></clickhouse>"
+        config = f"<clickhouse><remote_servers>{clusters}</remote_servers>{self._config}</clickhouse>"
         for state in self.states:
             write_private(state / "clickhouse" / "config.d" / "cluster.xml", config)
 
@@ -60,6 +63,10 @@ class Shards:
     def stop(self):
         for index in range(len(self.states)):
             self.kill(index)
+
+    def serve(self, project):
+        project.clickhouse_url, project.cluster = self.url, NAME
+        self._served.append(project)
 
     def kill(self, index):
         engine.service(self.states[index]).stop(signal.SIGKILL)

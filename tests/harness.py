@@ -8,9 +8,10 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -32,7 +33,13 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 KEPT_TYPES = "int2 int4 int8 float4 float8 numeric bool uuid bytea date timestamp timestamptz".split()  # noqa: SIM905
 _ON_PARTS = r"^((?:ALTER|OPTIMIZE|TRUNCATE|DETACH|ATTACH|DROP) (?:TABLE|VIEW)|SYSTEM \w+ (?:TTL )?MERGES) (\w+)(?= |$)"
-_SETTINGS = {"mutations_sync": 2, "async_insert": 0, "distributed_foreground_insert": 1, "prefer_global_in_and_join": 1}
+_SETTINGS = {
+    "mutations_sync": 2,
+    "async_insert": 0,
+    "distributed_foreground_insert": 1,
+    "prefer_global_in_and_join": 1,
+    "parallel_distributed_insert_select": 0,
+}
 
 
 @dataclass
@@ -78,6 +85,25 @@ def connect(url, **options):
         if known.name not in KEPT_TYPES and known.oid:
             connection.adapters.register_loader(known.oid, TextLoader)
     return connection
+
+
+@contextmanager
+def writing(project, write, pause=0.02):
+    """Run a statement again and again in another thread. `write` may also be a function of the connection."""
+    stop = threading.Event()
+
+    def run():
+        with connect(project.url) as connection:
+            while not stop.wait(pause):
+                write(connection) if callable(write) else connection.execute(write)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def comparable(value):

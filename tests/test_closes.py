@@ -6,9 +6,8 @@ import io
 import json
 import re
 import signal
-import threading
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from http.client import HTTPConnection
@@ -17,7 +16,7 @@ import dagster as dg
 import pytest
 import yaml
 
-from harness import comparable, connect, pass_midnight, sampled, wait_for
+from harness import comparable, pass_midnight, sampled, wait_for, writing
 from trueup.admin import dbt_files
 from trueup.defs import build_definitions
 from trueup.defs.once import build_everything
@@ -282,31 +281,13 @@ def test_raw_days_that_come_back_are_not_taken_for_late_rows(project, monkeypatc
     assert_billed(project, -1)
 
 
-@contextmanager
-def writing(project):
-    stop = threading.Event()
-
-    def write():
-        with connect(project.url) as connection:
-            while not stop.wait(0.01):
-                connection.execute("UPDATE usage SET tokens = tokens + 1 WHERE id = (SELECT ceil(random() * 400))")
-
-    thread = threading.Thread(target=write)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
 @pytest.mark.parametrize("how", sampled(["alone", "followed", "snapshot"]))
 def test_a_close_under_constant_writes_to_its_own_days(project, how):
     start(project, **{"capture": "snapshot"} if how == "snapshot" else {})
     if how == "followed":
         follower = project.spawn("sync", "--follow")
         wait_for(lambda: "Following" in follower.log.read_text(), "the follower")
-    with writing(project):
+    with writing(project, "UPDATE usage SET tokens = tokens + 1 WHERE id = (SELECT ceil(random() * 400))", 0.01):
         [(least,)] = project.pg(f"SELECT sum(tokens) FROM usage WHERE at < '{day(2)}'")
         receipt = close(project, "first", 2)
         [(most,)] = project.pg(f"SELECT sum(tokens) FROM usage WHERE at < '{day(2)}'")

@@ -4,13 +4,12 @@ import json
 import random
 import shutil
 import subprocess
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psycopg
 import pytest
 
-from harness import as_role, blocks, connect, sampled, wait_for
+from harness import as_role, blocks, sampled, wait_for, writing
 from replicas import Standby
 from trueup.admin.dbt_files import scaffold
 from trueup.admin.extracts import Extract
@@ -144,24 +143,6 @@ def random_change(rng):
 def write_randomly(connection, rng):
     with suppress(psycopg.errors.UniqueViolation):
         connection.execute("; ".join(random_change(rng) for _ in range(rng.choice([1, 1, 3]))))
-
-
-@contextmanager
-def writing(project, write, pause=0.02):
-    stop = threading.Event()
-
-    def run():
-        with connect(project.url) as connection:
-            while not stop.wait(pause):
-                write(connection)
-
-    thread = threading.Thread(target=run)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def test_the_documented_example_compiles_with_dbt_and_stays_live(project):

@@ -1,13 +1,10 @@
 """Moving to another ClickHouse. Every expected number comes from Postgres."""
 
-import threading
-from contextlib import contextmanager
-
 import clickhouse_connect
 import pytest
 
 from engines import use_engine
-from harness import connect, sampled, wait_for
+from harness import sampled, wait_for, writing
 from test_closes import TABLE, assert_billed, close, closed, day, declared, late
 from trueup.errors import TransientError, TrueupError
 from trueup.local import engine
@@ -26,6 +23,10 @@ PLANS = """
 CREATE TABLE plans (id int PRIMARY KEY, seats int); INSERT INTO plans VALUES (1, 0);
 CREATE TABLE versions AS SELECT seats FROM plans
 """
+WRITE = (
+    "WITH new AS (UPDATE plans SET seats = seats + 1 RETURNING seats) INSERT INTO versions TABLE new; "
+    "UPDATE usage SET tokens = tokens + 1 WHERE id IN (3, 6)"
+)
 
 
 def tables():
@@ -52,27 +53,6 @@ def point_at(project, url):
     project.reconnect()
 
 
-@contextmanager
-def writing(project):
-    stop = threading.Event()
-
-    def write():
-        with connect(project.url) as connection:
-            while not stop.wait(0.05):
-                connection.execute(
-                    "WITH new AS (UPDATE plans SET seats = seats + 1 RETURNING seats) INSERT INTO versions TABLE new; "
-                    "UPDATE usage SET tokens = tokens + 1 WHERE id IN (3, 6)"
-                )
-
-    thread = threading.Thread(target=write)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
 def assert_goes_on(project, invoiced, slot):
     said = project.sync().err
     assert not any(word in said for word in ("loaded", "recover", "difference", "Applied")), said
@@ -95,7 +75,7 @@ def test_a_move_that_is_killed_under_writes_resumes_and_the_next_close_books_its
     project.ch("INSERT INTO mart VALUES (21)")
     project.ch("CREATE VIEW z AS SELECT twice FROM mart")
     project.ch("CREATE VIEW a AS SELECT * FROM z")
-    with writing(project), Connections(Workspace(project.root)) as running:
+    with writing(project, WRITE, 0.05), Connections(Workspace(project.root)) as running:
         assert running.ledger.id
         killed = project.shell("move", "--to", clickhouse_url, expect=-9, TRUEUP_FAILPOINT=step)
         if step != "move_opened":

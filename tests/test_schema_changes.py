@@ -22,7 +22,9 @@ def always(project, question, answer):
             try:
                 answers.append(project.ch(question))
             except Exception as error:
-                if not (project.cluster and "UNKNOWN_TABLE" in str(error)):  # between a drop and a rename
+                if not (
+                    project.cluster and re.search("UNKNOWN_TABLE|There is no table", str(error))
+                ):  # during the swap
                     answers.append(str(error))
 
     thread = threading.Thread(target=read)

@@ -25,6 +25,11 @@ def source_lock(name: str) -> str:
     return f"source {name}"
 
 
+def waking_lock(source: str) -> str:
+    """A follower does not rest while anybody holds this lock."""
+    return f"waking {source}"
+
+
 def _queue(subject: str) -> str:
     """Whoever is next for a lock holds this one. So the holder can see that it is wanted, and cannot jump back in."""
     return f"next for {subject}"

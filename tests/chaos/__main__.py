@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=2, help="how many at once, each on servers of its own")
     parser.add_argument("--without", nargs="+", default=[], choices=MENDS, help="safeguards to take out")
     parser.add_argument("--shards", action="store_true", help="simulate three sources, a replica and a live extract")
+    parser.add_argument("--cluster", action="store_true", help="run ClickHouse as two shards, and add a third")
     parser.add_argument("--stop", action="store_true", help="start no more seeds after a failure")
     parser.add_argument("--steps", action="store_true", help="print the steps of seeds that pass too")
     options = parser.parse_args()
@@ -31,7 +32,7 @@ def main():
 
     def work(_):
         with tempfile.TemporaryDirectory(prefix="trueup-chaos-") as name:
-            servers = Servers(Path(name))
+            servers = Servers(Path(name), clustered=options.cluster)
             try:
                 while (seed := seeds.get()) is not None and not (failed and options.stop):
                     began = time.monotonic()
@@ -52,7 +53,7 @@ def main():
     print(f"{kills} kills in all;", "; ".join(f"{name}: {count}" for name, count in sorted(counts.items())))
     print(f"{counts['seeds']} passed, {len(failed)} failed")
     if failed:
-        flags = ["--shards"] * options.shards + ["--only", *map(str, sorted(failed))]
+        flags = ["--shards"] * options.shards + ["--cluster"] * options.cluster + ["--only", *map(str, sorted(failed))]
         sys.exit(f"To run them again: make chaos ARGS='{' '.join(flags)}'")
 
 

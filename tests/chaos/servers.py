@@ -1,4 +1,4 @@
-"""One Postgres and one ClickHouse engine, which a run of seeds shares, kills and restores."""
+"""One Postgres, and one ClickHouse engine or a cluster of them, which a run of seeds shares, kills and restores."""
 
 import shutil
 import signal
@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import psutil
 
+import cluster
 from trueup.local import engine
 from trueup.local.postgres import LocalPostgres
 
@@ -14,24 +15,31 @@ SETTINGS = {"fsync": "off", "max_wal_size": "48MB", "min_wal_size": "32MB", "sha
 
 
 class Servers:
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, folder, *, clustered=False):
+        self.shards = cluster.Shards(folder, spare=1) if clustered else None
+        self._states = self.shards.states if clustered else [folder]
+        self.engines = ["shard 1", "shard 2", "shard 3"] if clustered else ["the engine"]
         self.postgres = LocalPostgres(folder)
         self.start()
 
     def start(self):
         self.postgres.start(SETTINGS)
-        at = engine.ensure_running(self._folder)
-        self.clickhouse_url = f"http://{at.user}:{at.password}@{at.host}:{at.port}"
+        ends = [engine.ensure_running(state) for state in self._states]
+        self.clickhouse_urls = [f"http://{at.user}:{at.password}@{at.host}:{at.port}" for at in ends]
+        self.clickhouse_url = self.clickhouse_urls[0]
 
     def close(self):
-        engine.service(self._folder).stop(signal.SIGKILL)
+        for state in self._states:
+            engine.service(state).stop(signal.SIGKILL)
         self.postgres.stop()
         shutil.rmtree(self.postgres.data.parent, ignore_errors=True)
 
+    def _service(self, name):
+        return self.postgres.service if name == "postgres" else engine.service(self._states[self.engines.index(name)])
+
     def signal(self, name, number):
         """Return whether it was running."""
-        leader = (self.postgres.service if name == "postgres" else engine.service(self._folder)).process()
+        leader = self._service(name).process()
         for process in [leader, *leader.children()] if leader else ():
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
@@ -44,7 +52,7 @@ class Servers:
             self.postgres.stop()
             (self.postgres.data / "postmaster.pid").unlink()
         else:
-            engine.service(self._folder).stop(signal.SIGKILL)
+            self._service(name).stop(signal.SIGKILL)
         self.start()
         return was_running
 

@@ -46,6 +46,8 @@ def _run(world):
     for step in rng.choices(list(steps.STEPS), list(steps.STEPS.values()), k=rng.randint(6, 10)):
         step(world)
         billing.perhaps_close(world)
+        if world.servers.shards and rng.random() < 0.15:
+            steps.add_shard(world)
     if rng.random() < 0.5:
         steps.alter(world)  # with no later recovery to hide a miss
     if rng.random() < 0.6:

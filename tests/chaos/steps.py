@@ -3,6 +3,7 @@
 import signal
 import time
 
+import cluster
 from chaos.billing import restore_flags
 from chaos.tables import MOODS, MOST_MIDNIGHTS
 
@@ -70,7 +71,7 @@ def _busy_command(world, *commands):
 
 
 def kill(world):
-    victim = world.rng.choice(["a command"] * 10 + ["postgres", "postgres", "the engine"])
+    victim = world.rng.choice(["a command"] * 10 + ["postgres", "postgres", *world.servers.engines])
     with world.writing():
         command = _busy_command(world, *[_FOLLOW] * 4, ("sync",), *[("verify", "--repair")] * world.loaded)
         world.note(f"kill -9 of {victim}, at write {command.writes.value} of trueup {' '.join(command.arguments)}")
@@ -85,7 +86,7 @@ def kill(world):
 
 def hang(world):
     """A command that wakes has lost its locks, and another has written meanwhile."""
-    victim = world.rng.choice(["a command", "a command", "postgres", "the engine"])
+    victim = world.rng.choice(["a command", "a command", "postgres", *world.servers.engines])
     with world.writing():
         command = _busy_command(world, _FOLLOW)
         world.note(f"{victim} hangs, at write {command.writes.value}")
@@ -101,6 +102,27 @@ def hang(world):
         command.reaches(4, seconds=1.5)
         world.counts["kills of a command"] += world.end(command)
     world.counts["hangs"] += 1
+
+
+def add_shard(world):
+    """The migration runs under writes. It is killed, or a shard is, and the next `sync` has to finish it."""
+    if world.project.cluster != cluster.NAME or not world.loaded or not world.is_planned:
+        return
+    world.project.cluster = cluster.WIDER
+    world.declare()
+    if world.run("plan", "--reshard").code:  # the source has changed too, which is another step's to plan
+        world.project.cluster = cluster.NAME
+        world.declare()
+        return
+    with world.writing():
+        command, victim = world.spawn("sync"), world.rng.choice(["a command", *world.servers.engines])
+        command.reaches(world.rng.randint(10, 150), seconds=20)
+        world.note(f"a shard is added, and {victim} is killed at write {command.writes.value}")
+        if victim != "a command":
+            world.servers.kill(victim)
+        world.end(command)
+    world.stop_follower()  # it goes by the old name
+    world.counts["shards added"] += 1
 
 
 def lose_slot(world):

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import clickhouse_connect
 import psycopg
 
+import cluster
 from chaos.commands import Command, processes
 from chaos.tables import MOODS, SECRET, TYPES, Table
 from harness import Project, connect
@@ -50,6 +51,7 @@ class World:
             admin.execute(f"CREATE DATABASE {name}")
         folder.mkdir()
         self.project = Project(folder / "workspace", servers.postgres.url(name), servers.clickhouse_url, name)
+        self.project.cluster = servers.shards and cluster.NAME
         self.project.pg(TYPES)
         for table in self.tables:
             self.note(table)
@@ -144,9 +146,9 @@ class World:
             with suppress(AssertionError):
                 command.kill()
         self.servers.start()
-        clickhouse = clickhouse_connect.get_client(dsn=self.servers.clickhouse_url)
-        for (name,) in clickhouse.query("SELECT name FROM system.databases WHERE name LIKE 'chaos%'").result_rows:
-            clickhouse.command(f"DROP DATABASE {name} SYNC")
+        for clickhouse in (clickhouse_connect.get_client(dsn=url) for url in self.servers.clickhouse_urls):
+            for (name,) in clickhouse.query("SELECT name FROM system.databases WHERE name LIKE 'chaos%'").result_rows:
+                clickhouse.command(f"DROP DATABASE {name} SYNC")
         self.project.close()
         with connect(self.servers.postgres.url()) as admin:
             admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname LIKE 'chaos%'")

@@ -11,9 +11,12 @@ from trueup.errors import TrueupError
 from trueup.pipeline.masks import mask_secret
 from trueup.postgres import compiled
 from trueup.schema.record import current_record
-from trueup.schema.shards import shards_of
+from trueup.schema.shards import shards_of, table_of
 from trueup.schema.types import FEW_YEARS
 from trueup.store.client import ClickHouse
+from trueup.store.ledger import Ledger
+from trueup.store.states import table_states
+from trueup.store.topology import present_topology, refuse_other_shards, why_no_spare_replica
 from trueup.sync.connections import Connections
 from trueup.sync.migrate import pending
 
@@ -74,11 +77,24 @@ def _clickhouse(connections: Connections) -> Iterator[Check]:
     yield check("dates", clickhouse.server.holds_all_years, problem, advisory=True)
     yield from _guarded("large requests", lambda: _large_request(clickhouse))
 
+    if clickhouse.cluster.name:
+        yield from _guarded("cluster", lambda: _cluster(connections.ledger))
+
     def migrations() -> Iterator[Check]:
         waiting = len(pending(connections).applied_files)
         yield check("migrations", not waiting, f"{waiting} are not applied yet. Run `trueup sync`.", advisory=True)
 
     yield from _guarded("migrations", migrations)
+
+
+def _cluster(ledger: Ledger) -> Iterator[Check]:
+    clickhouse, present = ledger.clickhouse, present_topology(ledger.clickhouse)
+    clickhouse.other_shards()
+    for name, state in table_states(ledger).items() if ledger.id else ():
+        refuse_other_shards(table_of(name), state.storage.topology, present)
+    yield Check("cluster", None)
+    if clickhouse.cluster.replicated:
+        yield Check("quorum", why_no_spare_replica(present), advisory=True)
 
 
 def _large_request(clickhouse: ClickHouse) -> Iterator[Check]:

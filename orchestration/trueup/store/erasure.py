@@ -179,6 +179,14 @@ class Eraser:
             writer.save(writer.state.retention.but(resealing=owed), *sealing(writer, summary.table, due, checksums))
         # Sums that have come to nothing still spell the other columns of the deleted rows.
         self._clickhouse.run(f"OPTIMIZE TABLE {self._clickhouse.stored(summary.table)} FINAL", optimize_throw_if_noop=0)
+        if len(writer.claim.topology) > 1:
+            self._from_empty_groups(table)
+
+    def _from_empty_groups(self, table: SummaryTable) -> None:
+        group, stored = f"tuple({table.summary.group_names})", self._clickhouse.stored(table.summary.table)
+        while empty := table.empty_groups(_tag(group), _TAGS_A_MUTATION):
+            self._writer.touch(day for day, _ in empty)  # the deletion may reach only some shards
+            self._clickhouse.run(f"ALTER TABLE {stored} DELETE WHERE {_among(group, [tag for _, tag in empty])}")
 
     def _from_ledger(self) -> None:
         clickhouse, ledger, erased = self._clickhouse, self._writer.ledger, self._erased

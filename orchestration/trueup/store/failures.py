@@ -49,6 +49,8 @@ def silent(said: str, endpoint: Endpoint) -> SilenceError:
 
 def explained(said: str, endpoint: Endpoint) -> TrueupError:
     """`said` is the driver's message."""
+    if shard := re.search(r"All connection tries failed\. Log:\s*(?:Code: \d+\. DB::\w+: )?(.*?)(?:\. \(|\n)", said):
+        return TransientError(f"{place_of(endpoint)} cannot use a shard of its cluster ({shard[1]}).")
     if thrown := re.search(r"DB::\w*Exception: (?!Code: )(.*)", said, re.S):
         return _thrown(re.sub(r"\s*\((?:version|for url) .*", "", thrown[1], flags=re.S).strip(), endpoint)
     where = place_of(endpoint)

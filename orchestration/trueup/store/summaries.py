@@ -47,6 +47,13 @@ class SummaryTable:
         netted = self._netted(f"{self._rows(moved, EVERY_DAY)} UNION ALL {self._rows(chosen, EVERY_DAY, '-')}")
         claim.insert(self.name, netted, insert_shard_id=1)  # on several shards, it could be half done
 
+    def empty_groups(self, label: str, limit: int) -> list[tuple[Day, str]]:
+        """The day and the `label` of each group whose rows come to nothing. No merge removes those on two shards."""
+        sums = ", ".join(f"sum({name}) AS {name}" for name in self._sums)
+        netted = f"SELECT {self.summary.group_names}, {sums} FROM ({self._rows(self.name, EVERY_DAY)})"
+        empty = f"{netted} GROUP BY {self.summary.group_names} HAVING NOT ({self.summary.not_empty})"
+        return self._clickhouse.rows(f"SELECT {self._day}, {label} FROM ({empty}) LIMIT {limit}")
+
     def days_with(self, rows: str) -> set[Day]:
         """The days on which such rows do not add up to nothing."""
         netted = self._netted(self._rows(f"(SELECT * FROM {self.name} WHERE {rows})", EVERY_DAY))

@@ -56,3 +56,13 @@ def refuse_other_shards(table: str, recorded: Topology, present: Topology) -> No
             f"The cluster's shards are not those that {table} is spread over, so its changes wait. If "
             "`clickhouse.cluster` is right, run `trueup plan --reshard` and then `trueup sync`."
         )
+
+
+def why_no_spare_replica(topology: Topology) -> str | None:
+    """An insert needs a majority of its shard's replicas, and the majority of two is both."""
+    if small := [str(number) for number, (_, hosts) in enumerate(topology, 1) if len(hosts) < 3]:
+        return (
+            f"Shard {', '.join(small)} has fewer than three replicas, so writes wait whenever one of them is down or "
+            "restarts. Nothing is lost meanwhile. To write through a restart, give each shard three."
+        )
+    return None

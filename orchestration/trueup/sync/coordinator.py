@@ -6,7 +6,7 @@ import time
 from trueup.days import utc_today
 from trueup.errors import TransientError, TrueupError
 from trueup.failpoints import failpoint
-from trueup.locks import MIGRATIONS_LOCK
+from trueup.locks import MIGRATIONS_LOCK, waking_lock
 from trueup.sources.streams import PATIENCE, Activity
 from trueup.store.checkpoints import Checkpoints
 from trueup.store.failures import LaggingError
@@ -25,6 +25,7 @@ from trueup.sync.shared_locks import shared_locks
 from trueup.sync.traits import note_traits
 from trueup.sync.worker import Workers
 
+_AWAKE_SECONDS = 60
 _WATCH_SECONDS = 2
 _LONGEST_UNWATCHED = 20
 _WRITERS_SECONDS = 20
@@ -43,6 +44,7 @@ class Coordinator:
         self.stream = self._source.stream(self.checkpoints, self._wake, hurried=hurried)
         self.last_change, self._hurried = time.monotonic(), hurried
         declaration = connections.workspace.declaration
+        self._rest = declaration.clickhouse.rest
         schedule = declaration.schedules.snapshot if snapshots else None
         self._agenda = Agenda(self.checkpoints, polls=not hurried, snapshot_schedule=schedule)
         self._workers = Workers(connections.table, self._source.locks, self._wake)
@@ -76,7 +78,11 @@ class Coordinator:
         moved = delivering != len(self._workers.delivering)
         for done in self._jobs.finished():
             self._conclude(done)
-        if watched := self._watch_is_due():
+        watched = self._watch_is_due()
+        if watched and self._may_rest():
+            watched, self._watch_due = False, time.monotonic() + _WATCH_SECONDS
+            self.stream.watch()
+        elif watched:
             self._watch()
         deliveries = self.stream.step(self._activity())
         if self.checkpoints.has_unsaved_flows:
@@ -123,8 +129,6 @@ class Coordinator:
             if not each.error:
                 facts += each.facts
                 each.delivery.applied(each.result)
-            elif self._may_pass(each.error):
-                self._workers.deliver(each.delivery)
             elif self._is_for_table(each.error) and (flow := self.checkpoints.flows.get(name)) and flow.flowing:
                 self._stop_table(name, each.error)
         return facts
@@ -136,8 +140,6 @@ class Coordinator:
             self.last_change = time.monotonic()
         if self.checkpoints.layouts.get(layout.name) != layout:
             self._version = None
-        elif done.error and self._may_pass(done.error):
-            self._version = None  # which lists the jobs again
         elif done.error and self._is_for_table(done.error):
             self._stop_table(layout.name, done.error, done.seconds)
         elif done.loaded:
@@ -154,7 +156,7 @@ class Coordinator:
 
     def _is_for_table(self, error: BaseException) -> bool:
         """Whether it is one table's trouble. What is the whole source's, or a bug, is raised."""
-        if isinstance(error, LayoutChangedError):
+        if isinstance(error, LayoutChangedError) or self._may_pass(error):
             self._version = None
             return False
         if isinstance(error, TransientError) or not isinstance(error, TrueupError):
@@ -172,6 +174,13 @@ class Coordinator:
     def _watch_is_due(self) -> bool:
         loads_ended = self._has_loaded and not any(flow.needs_load for flow in self.checkpoints.unsettled.values())
         return self._version is None or loads_ended or time.monotonic() > self._watch_due
+
+    def _may_rest(self) -> bool:
+        """Whether to leave ClickHouse alone. A quiet follower is awake for a minute after each rest."""
+        if not self._rest or self._hurried or self.busy or self._workers.delivering or self._jobs.running:
+            return False
+        is_due = (time.monotonic() - self.last_change) % (_AWAKE_SECONDS + self._rest.total_seconds()) > _AWAKE_SECONDS
+        return is_due and not self._source.locks.is_held(waking_lock(self._source.name))
 
     def _watch(self) -> None:
         began, checkpoints = time.monotonic(), self.checkpoints

@@ -31,7 +31,7 @@ from trueup.store.seals import EXPIRED, UNARCHIVED, Seals
 from trueup.store.shards import carried, forgotten
 from trueup.store.states import LogState, Storage, TableState, table_state
 from trueup.store.summaries import SummaryTable
-from trueup.store.topology import present_topology, refuse_other_shards, routes_alike
+from trueup.store.topology import present_topology, routes_alike
 from trueup.store.writer import Writer, claim_table
 from trueup.sync.archive import archive_expired
 from trueup.sync.connections import Connections
@@ -83,8 +83,11 @@ def take_over(connections: Connections, stage: Stage) -> None:
             )
         return
     resharding = bool(stage.layout and Alteration(old, stage.layout).reshards)
-    for state in () if resharding else states:
-        refuse_other_shards(old.name, state.storage.topology, present)
+    if not resharding and not all(routes_alike(state.storage.topology, present) for state in states):
+        raise TrueupError(
+            f"A migration of {old.name} is due on the shards that it is spread over, and the cluster has others now. "
+            "Put its configuration and `clickhouse.cluster` back, run `trueup sync`, and add the shard after that."
+        )
     if stage.layout and stage.layout.hashed:  # or else the plain values would go, and nothing take their place
         mask_secret(connections.workspace, ledger)
     for was, now in paired(old, stage.layout):

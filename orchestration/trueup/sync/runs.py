@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 
 from trueup.errors import StoppedError, TransientError, TrueupError
-from trueup.locks import source_lock
+from trueup.locks import source_lock, waking_lock
 from trueup.progress import log
 from trueup.schema.layout import Layout
 from trueup.sources.protocol import Source
@@ -63,7 +63,8 @@ def catch_up(connections: Connections, name: str, only: str | None = None) -> No
         if not told and time.time() - began > 5:
             told = True
             log.info("Another Trueup process is following %s. Waiting for it to catch up", name)
-        time.sleep(0.1)
+        with source.locks.holding_if_free(waking_lock(name)):
+            time.sleep(0.1)
     if not only:
         _read_unstreamed(connections, layouts, began)
         rebuild_since_backup(connections, layouts)

@@ -46,6 +46,12 @@ def check_definitions(tables: Sequence[Table]) -> dict[str, list[Finding]]:
     return {table.name: [_finding(table, each) for each in altered.get(table.name, [])] for table in tables}
 
 
+def lacks_objects(table: Table) -> bool:
+    """Whether a table or a feed is gone from this host, or a table from any other."""
+    is_whole_here = all(objects_of(table.ledger, table.layout).values())
+    return not is_whole_here or any(altered.lost_table for altered in altered_objects([table]).get(table.name, []))
+
+
 def _finding(table: Table, altered: Altered) -> Finding:
     mend = f"Run `trueup verify {table.name} --repair`"
     if _is_last_copy(table, altered):

@@ -13,12 +13,11 @@ from trueup.store.scratch import drop_abandoned
 from trueup.store.sealing import seal_raw
 from trueup.store.writer import refuse_if_migrating
 from trueup.sync.difference import comparable_days
-from trueup.sync.handover import objects_of
 from trueup.sync.pruning import unsealed_days
 from trueup.sync.routine import seal_due
 from trueup.sync.table import Table
 from trueup.verify.closes import check_closes
-from trueup.verify.definitions import check_definitions, mend_definitions, unswapped
+from trueup.verify.definitions import check_definitions, lacks_objects, mend_definitions, unswapped
 from trueup.verify.findings import Checked, Finding, Report
 from trueup.verify.history import check_history
 from trueup.verify.pending import pending_work
@@ -86,7 +85,7 @@ def _recorded(table: Table, days: Days, on_sealed: OnSealed | None) -> Checked:
 
 def _check(table: Table, days: Days, on_sealed: OnSealed | None) -> Checked:
     found = Checked(check_definitions([table])[table.name], ran=frozenset({"definition"}))
-    if found.findings and not all(objects_of(table.ledger, table.layout).values()):
+    if found.findings and lacks_objects(table):
         return replace(found, undecided="its rows cannot be compared until that is mended")
     require_loaded(table)
     drop_abandoned(table.ledger.clickhouse)

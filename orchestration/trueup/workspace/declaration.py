@@ -50,6 +50,8 @@ class ClickHouse(Section):
     """Holds the tables, the dbt models and the ledger."""
     cluster: str | None = None
     """A name in `system.clusters`. Set it before the first `plan`: see [clusters](cluster.md)."""
+    rest: Duration | None = None
+    """For how long an idle follower leaves ClickHouse alone, so that [Cloud can idle](clickhouse.md#cloud)."""
 
 
 class StateDatabase(Section):
