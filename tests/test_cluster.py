@@ -1,5 +1,6 @@
 """A cluster with no Keeper, on real shards. `make test-cluster` runs the main tests on two shards too."""
 
+import json
 from collections import Counter
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -79,7 +80,7 @@ def assert_answers(project):
     by_plan = reader(project.root).query(
         "events", metrics=["count", "count_distinct(team)", "p90(latency)"], by=["person.plan"]
     )
-    assert Counter(tuple(row.values()) for row in by_plan.rows) == Counter(
+    assert Counter(tuple(row.values()) for row in by_plan.to_dicts()) == Counter(
         project.pg(
             "SELECT plan, count(*), count(DISTINCT team), percentile_disc(0.9) WITHIN GROUP (ORDER BY latency) "
             "FROM events LEFT JOIN people ON people.id = user_id GROUP BY 1"
@@ -145,6 +146,7 @@ def test_a_read_fails_while_a_shard_is_down_or_hangs_and_a_follower_goes_on_afte
         assert 0 < project.ch("SELECT count() FROM events")[0][0] < 250, "the server's profile leaves the shard out"
         for command in (["query", "events", "--metric", "count"], ["sql", "SELECT count() FROM events"], ["verify"]):
             assert "a shard of its cluster" in project.run(*command, expect=2).err
+        assert json.loads(project.run("status", "--json", expect=None).out)["tables"][0]["state"] == "unknown"
         wait_for(lambda: "Trying again" in follower.log.read_text(), "the follower to notice")
         shards.start()
         with shards.hung(1):
@@ -174,7 +176,7 @@ def test_a_shard_is_added_under_writes_and_every_number_stays(project, shards_of
 
     churn = "UPDATE events SET status = md5(random()::text), team = id % 2 WHERE id % 10 = 1; "
     churn += "UPDATE people SET plan = md5(random()::text) WHERE id % 10 = 1"
-    follower = project.spawn("sync", "--follow")
+    follower, with_old_name = project.spawn("sync", "--follow"), reader(project.root)
     with writing(project, churn):
         wait_for(lambda: project.ch("SELECT 1 FROM events_raw WHERE _sign < 0"), "the follower")
         project.cluster = WIDER
@@ -185,10 +187,26 @@ def test_a_shard_is_added_under_writes_and_every_number_stays(project, shards_of
         follower.kill()
         project.sync()
     project.sync()
+    assert with_old_name.query("people", ["count"]).to_dicts() == [{"count": 30}]
     assert "No changes" in project.run("plan").out
     assert_kept()
     project.run("restore", place, "--replace")
     assert_kept()
+
+
+def test_a_copy_that_outlives_its_migration_is_waited_for(project):
+    project.cluster = "default"
+    events.start(project)
+    project.run("plan", "--reshard")
+    plan = max((project.root / "ch_ddl").glob("*.sql"))
+    plan.write_text(plan.read_text().replace("WHERE _sign = 1\n)", "WHERE _sign = 1 AND sleepEachRow(0.007) = 0\n)", 1))
+    killed = project.spawn("sync")
+    copying = f"SELECT 1 FROM system.processes WHERE query LIKE 'INSERT INTO {project.database}.%copy_events_raw%'"
+    wait_for(lambda: project.ch(copying), "the copy")
+    killed.kill()
+    killed.wait()
+    project.run("migrate")
+    assert project.ch("SELECT count() FROM events_raw") == [(300,)]
 
 
 def test_nothing_is_written_to_shards_that_changed_unplanned_and_no_shard_is_left_out(project, shards_of):
@@ -207,6 +225,7 @@ def test_nothing_is_written_to_shards_that_changed_unplanned_and_no_shard_is_lef
         shards.reconfigure(hosts)
         project.run("migrate")
         assert "trueup plan --reshard" in project.run("doctor", expect=2).out
+        assert "trueup plan --reshard" in project.run("verify", "--strict", expect=None).out
         follower = project.spawn("sync", "--follow")
         wait_for(lambda log=follower.log: "trueup plan --reshard" in log.read_text(), "the follower to wait")
         follower.kill()

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from collections import Counter
 from decimal import Decimal
 
@@ -278,7 +279,8 @@ def test_the_commands(project):
     ]
     assert project.run(*asked, "--format", "CSV").out == f"count,sum(cost)\n{count},{cost}\n"
     explained = project.run(*asked, "--every", "day", "--format", "chart", "--explain")
-    assert "█" in explained.out and "sum(_sign)" in explained.err and "Read: 300 rows in 1 granules" in explained.err
+    assert "█" in explained.out and "sum(_sign)" in explained.err
+    assert re.search(f"Read: {r'[0-9]+' if project.cluster else 300} rows in 1 granules", explained.err)
     listed = project.run("rows", "events", "--limit", "2")
     assert len(project.run("rows", "events", "--after", listed.err.split()[-1]).out.splitlines()) == 51
     assert json.loads(project.run("get", "events", "id=7", "--format", "json").out)[0]["body"] == "row 7"

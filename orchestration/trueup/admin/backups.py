@@ -16,7 +16,7 @@ from trueup.store.displaced import Displaced
 from trueup.store.ledger import Ledger
 from trueup.store.receipts import DamagedReceiptError, Receipt, receipts
 from trueup.store.scratch import scratch_name
-from trueup.store.states import table_states, widest_topology
+from trueup.store.states import table_states
 from trueup.store.topology import present_topology, refuse_fewer_shards
 from trueup.store.writer import refuse_if_migrating
 from trueup.sync.connections import Connections, open_ledger, restoring
@@ -125,9 +125,9 @@ def _vet(connections: Connections, place: str, *, drop_closes: bool) -> int:
         with Connections(workspace, Ledger(clickhouse, name)) as backed_up:
             pending(backed_up)  # refuses a backup whose migrations this checkout lacks
             _refuse_to_drop(closes, backed_up.ledger)
-            topology = widest_topology(table_states(backed_up.ledger).values())
-            refuse_fewer_shards(topology, present_topology(clickhouse), TrueupError)
-            return len(topology)
+            shards = max((len(state.storage.topology) for state in table_states(backed_up.ledger).values()), default=0)
+            refuse_fewer_shards(shards, len(present_topology(clickhouse)), TrueupError)
+            return shards
 
 
 def _closes(ledger: Ledger) -> list[Receipt]:

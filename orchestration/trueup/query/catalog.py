@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,14 +13,15 @@ from trueup.query.access import Access
 from trueup.query.result import Result
 from trueup.schema.layout import Layout
 from trueup.schema.rollups import RollupSql
+from trueup.schema.shards import shards_of
 from trueup.schema.traits import outdated_rollups, with_traits
 from trueup.silence import brief_job
 from trueup.store.client import ClickHouse
 from trueup.store.displaced import READ_LEASE_SECONDS, Displaced
 from trueup.store.ledger import Ledger
 from trueup.store.moves import refuse_if_moved
-from trueup.store.states import TableState, table_states, widest_topology
-from trueup.store.topology import present_topology, refuse_fewer_shards
+from trueup.store.states import TableState, table_states
+from trueup.store.topology import refuse_fewer_shards, shards_behind
 from trueup.store.traits import NotedTraits
 from trueup.store.whole import joining, whole_state
 from trueup.workspace.folder import Workspace
@@ -149,7 +150,8 @@ class Catalog:
             last.tables if last and last.version == version else Definitions(ledger.layouts(), NotedTraits.read(ledger))
         )
         stored = table_states(ledger) if ledger.id else {}
-        refuse_fewer_shards(widest_topology(stored.values()), present_topology(clickhouse))
+        if clickhouse.cluster.name:
+            _refuse_missing_shards(clickhouse, tables.planned.values(), stored)
         states = {name: whole_state(layout, stored) for name, layout in tables.planned.items()}
         new = {name: joining(layout, stored) for name, layout in tables.planned.items()}
         return Known(clickhouse, tables, states, new, version, looked_at)
@@ -169,3 +171,10 @@ def loaded_layout(known: Known, table: str) -> Layout:
     if not known.states.get(table, TableState()).loaded:
         raise TrueupError(f"{table} is not loaded yet. Run `trueup sync`, or wait for the one that runs.")
     return known.tables.current(table)
+
+
+def _refuse_missing_shards(clickhouse: ClickHouse, tables: Iterable[Layout], states: Mapping[str, TableState]) -> None:
+    behind = shards_behind(clickhouse)
+    for table in shards_of(tables):
+        if table.name in states and table.raw in behind:
+            refuse_fewer_shards(len(states[table.name].storage.topology), behind[table.raw])

@@ -1,7 +1,6 @@
 """What the ledger holds about each source and table, as frozen values."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from datetime import date
 from typing import Any, Self
@@ -245,7 +244,3 @@ def table_state(ledger: Ledger, table: str) -> TableState:
 
 def table_states(ledger: Ledger) -> dict[str, TableState]:
     return {fact.name: TableState.parse(fact.value) for fact in ledger.read("table")}
-
-
-def widest_topology(states: Iterable[TableState]) -> Topology:
-    return max((state.storage.topology for state in states), key=len, default=[])

@@ -8,6 +8,10 @@ from trueup.store.client import ClickHouse
 
 Topology = list[tuple[int, list[str]]]
 """Each shard's weight and hosts, in the cluster's order. It is empty on one server, and where none was recorded."""
+OTHER_SHARDS = (
+    "the cluster's shards are not those that it is spread over, so its changes wait. If `clickhouse.cluster` is "
+    "right, run `trueup plan --reshard` and then `trueup sync`"
+)
 
 
 def topology_sql(cluster: str) -> str:
@@ -41,21 +45,26 @@ def routes_alike(recorded: Topology, present: Topology) -> bool:
     )
 
 
-def refuse_fewer_shards(recorded: Topology, present: Topology, kind: type[TrueupError] = TransientError) -> None:
-    if len(present) < len(recorded):
+def refuse_fewer_shards(needed: int, present: int, kind: type[TrueupError] = TransientError) -> None:
+    if present < needed:
         raise kind(
-            f"The tables are spread over {len(recorded)} shards, and the cluster has only {len(present)} now. "
-            "Put the others back into its configuration."
+            f"The tables are spread over {needed} shards, and the cluster has only {present} now. "
+            "Put the others back into its configuration, or correct `clickhouse.cluster`."
         )
+
+
+def shards_behind(clickhouse: ClickHouse) -> dict[str, int]:
+    """How many shards each Distributed table reads. It may name another cluster than this process was given."""
+    sizes = "SELECT cluster, max(shard_num) AS shards FROM system.clusters GROUP BY cluster"
+    ours = f"database = {ch_text(clickhouse.database)} AND engine = 'Distributed'"
+    named = f"SELECT name, splitByChar('\\'', engine_full)[2] AS cluster FROM system.tables WHERE {ours}"
+    return dict(clickhouse.rows(f"SELECT name, shards FROM ({named}) AS fronts JOIN ({sizes}) AS sizes USING cluster"))
 
 
 def refuse_other_shards(table: str, recorded: Topology, present: Topology) -> None:
-    refuse_fewer_shards(recorded, present)
+    refuse_fewer_shards(len(recorded), len(present))
     if not routes_alike(recorded, present):
-        raise TransientError(
-            f"The cluster's shards are not those that {table} is spread over, so its changes wait. If "
-            "`clickhouse.cluster` is right, run `trueup plan --reshard` and then `trueup sync`."
-        )
+        raise TransientError(f"{table}: {OTHER_SHARDS}.")
 
 
 def why_no_spare_replica(topology: Topology) -> str | None:

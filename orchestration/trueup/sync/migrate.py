@@ -103,7 +103,7 @@ def migrate(connections: Connections) -> Migrated:
 def _apply(connections: Connections, record: Record) -> Migrated:
     ledger = connections.ledger
     with shared_locks(connections).holding(MIGRATIONS_LOCK):
-        ledger.clickhouse.wait_out("backup")
+        ledger.clickhouse.wait_out("backup", "migration")
         due, layouts, states = pending(connections, record), ledger.layouts(), table_states(ledger)
         migrating = {name: whole_state(layout, states).migrating for name, layout in layouts.items()}
         changing = [stage for stage in due.stages if not stage.creates]
@@ -230,7 +230,7 @@ def statement_of(migration: Migration, clickhouse: ClickHouse) -> str:
 
 def _run(ledger: Ledger, migration: Migration) -> None:
     try:
-        ledger.clickhouse.run(statement_of(migration, ledger.clickhouse))
+        ledger.clickhouse.run_tagged(statement_of(migration, ledger.clickhouse), "migration")
     except TransientError:
         raise
     except TrueupError as error:

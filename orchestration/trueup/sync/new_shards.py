@@ -18,7 +18,7 @@ def prepare_new_shards(ledger: Ledger) -> None:
     if not outdated or any(state.migrating for state in states):
         return
     widest = max(outdated, key=len)
-    refuse_fewer_shards(widest, present, TrueupError)
+    refuse_fewer_shards(len(widest), len(present), TrueupError)
     tables = f"SELECT 1 FROM system.tables WHERE database = {ch_text(clickhouse.local_database)}"
     holding = clickhouse.value(f"SELECT uniqExact(shardNum()) FROM cluster({ch_text(cluster.name)}, view({tables}))")
     if holding < len(widest):

@@ -1,6 +1,7 @@
 """Work that is declared and not done. Until it is, no check says anything of the table that is wanted."""
 
 from trueup.schema.record import Record
+from trueup.store.topology import OTHER_SHARDS, present_topology, routes_alike
 from trueup.sync.table import Table
 
 
@@ -11,4 +12,5 @@ def pending_work(table: Table, record: Record) -> str | None:
         return "trueup.yaml has changed since it was planned. Run `trueup plan`, then `trueup sync`"
     if not planned or table.ledger.on_this_server(planned) != table.layout.whole:
         return "it is not migrated to its plan in ch_ddl/. Run `trueup sync`"
-    return None
+    shards = present_topology(table.ledger.clickhouse)
+    return OTHER_SHARDS if shards and not routes_alike(table.state().storage.topology, shards) else None
