@@ -12,6 +12,10 @@ from decimal import ROUND_DOWN, Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+import clickhouse_connect
+
+from harness import as_admin
+
 BASE = "/api/public/v1"
 CONNECTION = "9924bcd0-99be-453d-ba47-c2c9766f7da5"
 SECRET = "airbyte-client-secret"
@@ -62,7 +66,8 @@ class Airbyte(ThreadingHTTPServer):
     def create_table(self, engine):
         self.project.run("sql", f"CREATE DATABASE {self.source['database']}")
         self.project.run("sql", LANDED.format(self.table, engine))
-        self.project.run("sql", f"SYSTEM STOP MERGES {self.table}")
+        admin = clickhouse_connect.get_client(dsn=as_admin(self.project.clickhouse_url))
+        admin.command(f"SYSTEM STOP MERGES {self.table}")
 
     def land(self):
         """A new version of each row that changed, and a marker for each that went. Old versions stay."""

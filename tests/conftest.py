@@ -70,7 +70,7 @@ def shards(tmp_path_factory):
         return
     hosts = cluster.Shards(tmp_path_factory.mktemp("shards"))
     for state in hosts.states:
-        grants.add_login(state, grants.on_test_databases(""))
+        grants.add_login(state, grants.on_test_databases())
     with hosts:
         yield hosts
 
@@ -83,7 +83,7 @@ def clickhouse_url(tmp_path_factory, shards):
         return
     has_room = _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > 8 << 30
     state = Path(tempfile.mkdtemp(prefix="trueup-", dir=_MEMORY if has_room else tmp_path_factory.getbasetemp()))
-    grants.add_login(state, grants.on_test_databases("" if os.environ.get("TRUEUP_TEST_CLUSTER") else "backup"))
+    grants.add_login(state, grants.on_test_databases())
     yield grants.url_of(state)
     engine.service(state).stop()
     shutil.rmtree(state)

@@ -20,8 +20,9 @@ def documented(*purposes):
     return re.findall(r"^(GRANT .*) TO trueup;", "".join([always, *chosen]), re.M)
 
 
-def on_test_databases(*purposes):
-    return [re.sub(r" analytics\w*\*?\.", " test_*.", grant) for grant in documented(*purposes)]
+def on_test_databases():
+    """All of them, on every database that a test makes. `test_grants` tries them on exactly one."""
+    return [re.sub(r" analytics\w*\*?\.", " test_*.", grant) for grant in documented("")]
 
 
 def add_login(state, grants, profile="", server=_DEFAULT_LIMITS):

@@ -4,7 +4,7 @@ import clickhouse_connect
 import pytest
 
 from engines import use_engine
-from harness import sampled, wait_for, writing
+from harness import as_admin, sampled, wait_for, writing
 from test_closes import TABLE, assert_billed, close, closed, day, declared, late
 from trueup.errors import TransientError, TrueupError
 from trueup.local import engine
@@ -100,7 +100,7 @@ def test_a_move_that_is_killed_under_writes_resumes_and_the_next_close_books_its
 def test_no_command_starts_afresh_beside_closes_and_a_move_refuses_what_it_cannot_do(
     embedded, clickhouse_url, monkeypatch
 ):
-    project, server = embedded, clickhouse_connect.get_client(dsn=clickhouse_url)
+    project, server = embedded, clickhouse_connect.get_client(dsn=as_admin(clickhouse_url))
     invoiced, slot = closed(project), project.slot()
     (project.root / ".trueup" / "last_place.json").unlink()  # as in a workspace from an earlier release
     point_at(project, clickhouse_url)
