@@ -87,7 +87,8 @@ def test_nobody_gets_in_without_a_password_while_it_starts_runs_and_stops(tmp_pa
     assert {said[:9] for *_, said in answers if said} <= {"Code: 194", "Code: 516", "Code: 700"}
 
 
-def test_it_syncs_each_insert_and_has_no_web_terminal(project):
+def test_it_syncs_each_insert_and_has_no_web_terminal(make_project):
+    project = make_project(embedded=True)
     project.declare({})
     project.run("sql", f"CREATE DATABASE {project.database}")
     project.ch("CREATE TABLE t (n Int8) ENGINE = MergeTree ORDER BY n")

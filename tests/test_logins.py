@@ -79,7 +79,7 @@ def assert_refused(client, statements, reason="ACCESS_DENIED|READONLY"):
     for statement in statements:
         with pytest.raises(DatabaseError, match=reason):
             client.raw_query(statement)
-            print(statement)
+            pytest.fail(f"It could run {statement}")
 
 
 def names(project, condition):
@@ -171,7 +171,9 @@ class TestOnTheEmbeddedEngine:
         file.write_text("private")
         assert shop.ch(f"SELECT * FROM file('{file}', RawBLOB)") == [(b"private",)]
         shop.ch("SYSTEM FLUSH LOGS")
-        client.command("SET profile = 'default'")  # which must lift no restriction
+        for profile in ("reader", "default"):  # which must lift no restriction
+            with suppress(DatabaseError):
+                client.command(f"SET profile = '{profile}'")
         refused = [
             "DROP TABLE events_raw",
             "INSERT INTO events_raw (id) SELECT 1",
@@ -350,6 +352,9 @@ def test_on_a_server_the_printed_statements_make_such_logins(make_shared_project
             stored = f"SELECT uniqExact(team) FROM {project.database}_local.events_raw"
             assert [client.command(stored) for client in (hosts.client(0), hosts.client(1), tenant)] == [3, 3, 1]
             assert_refused(tenant, ["SELECT * FROM events SETTINGS skip_unavailable_shards = 1"], "READONLY|CONSTRAINT")
+            project.run("plan", "--reshard")
+            project.sync()
+            assert_refused(tenant, ["SELECT * FROM events", "SELECT * FROM hourly"], "or its shards")
         removal = info_of(project, "--tenant", "1", "--remove")
         for statement in removal["setup"] + removal["other_shards"]:
             assert project.client.query("SELECT formatQuery({sql:String})", {"sql": statement}).first_row[0]

@@ -60,6 +60,7 @@ def test_an_older_release_works_and_its_workspace_opens_on_the_newest(make_proje
     project.assert_same("SELECT min(at) FROM odd", "SELECT min(bucket) FROM odd_daily")
     project.run("verify", "events", "--strict")
     assert "cannot be compared" in project.run("rows", "odd", "--where", "day<1800-01-01", expect=2).err
+    assert "26.8 or later" in project.run("connect-info", "--tenant", "1", expect=2).err
     tables["events"]["rollups"]["daily"]["where"] = "created_at > now()"
     project.declare(tables)
     assert "now() can answer differently" in project.run("plan", expect=2).err

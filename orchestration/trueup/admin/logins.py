@@ -31,12 +31,14 @@ def reader_info(workspace: Workspace) -> Info:
     if not workspace.clickhouse_url:
         login = embedded_reader(workspace.database)
         return Info(_fields(workspace, login.user, engine.admit(workspace.state, login)))
-    return _to_make(workspace, clickhouse := ClickHouse(at, workspace.database), server_reader(clickhouse))
+    clickhouse = ClickHouse(at, workspace.database)
+    return _to_make(workspace, clickhouse, server_reader(clickhouse))
 
 
 def tenant_info(workspace: Workspace, value: str) -> Info:
     ledger = open_ledger(workspace)
     clickhouse, tenant = ledger.clickhouse, TenantLogin(ledger, value)
+    _require_sound_policies(clickhouse)
     _require_secret(clickhouse)
     if workspace.clickhouse_url:
         info = _to_make(workspace, clickhouse, server_tenant(clickhouse, tenant))
@@ -101,6 +103,15 @@ def _fields(workspace: Workspace, user: str, password: str = PLACEHOLDER) -> Fie
         "dsn": f"{scheme}://{user}:{password}@{place}/{database}",
         "jdbc": f"jdbc:clickhouse:{scheme}://{place}/{database}",
     }
+
+
+def _require_sound_policies(clickhouse: ClickHouse) -> None:
+    """Before 26.8, `mergeTreeIndex` shows any reader of a table the sort keys of rows that a policy hides."""
+    if tuple(map(int, clickhouse.server.version.split(".")[:2])) < (26, 8):
+        raise TrueupError(
+            f"ClickHouse {clickhouse.server.version} can show a login the keys of other tenants' rows. Upgrade it to "
+            "26.8 or later, or give the tenant a token: see `trueup token`."
+        )
 
 
 def _require_secret(clickhouse: ClickHouse) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from trueup.errors import TrueupError
-from trueup.local.logins import LEDGER, Login
+from trueup.local.logins import LEDGER, POLICY_SETTINGS, Login
 from trueup.query.filters import checked
 from trueup.quoting import ch_name, ch_text
 from trueup.schema.conditions import condition_sql
@@ -16,7 +16,7 @@ from trueup.store.ledger import Ledger
 from trueup.store.traits import NotedTraits
 from trueup.workspace.filters import Filter
 
-_POLICY_SKIPPING = ("serialize_query_plan", "apply_row_policy_after_final", "use_query_cache")
+_FACT = "cityHash64(stamp, value)"
 _NO_LIMIT = 2**63 - 1
 
 
@@ -31,12 +31,12 @@ class TenantLogin:
     def __init__(self, ledger: Ledger, tenant: str) -> None:
         self._ledger, self._clickhouse, self._tenant = ledger, ledger.clickhouse, tenant
         self._user = user_of(self._clickhouse.database, tenant)
-        facts, traits = ledger.read("layout") if ledger.id else [], NotedTraits.read(ledger)
-        layouts = (traits.applied(ledger.parsed_layout(fact.value)) for fact in facts)
-        self._layouts = [layout for layout in layouts if layout.tenant]
-        self._stamps = {fact.name: fact.stamp for fact in facts}
+        traits = NotedTraits.read(ledger)
+        self._layouts = [traits.applied(layout) for layout in ledger.layouts().values() if layout.tenant]
         if not self._layouts:
             raise TrueupError("No table in ClickHouse has a `tenant`. Declare one, and run `trueup plan` and `sync`.")
+        stored = f"SELECT name, arraySort(groupUniqArray({_FACT})) FROM {ledger.table} WHERE kind = 'layout' GROUP BY 1"
+        self._known_facts = dict(self._clickhouse.rows(stored))
 
     def login(self, *, has_ledger: bool = True) -> Login:
         """With no Keeper, only one host has the ledger and the views. Every read of the tenant's includes that host."""
@@ -46,12 +46,12 @@ class TenantLogin:
         for layout in self._layouts:
             condition, stored = self._own_rows(layout), [layout.raw, *(summary.table for summary in rollups(layout))]
             if has_ledger:
-                condition = f"({condition}) AND {self._guard(layout, 'has changed its tenant column')}"
+                condition = f"({condition}) AND {self._guard(layout, 'has changed its tenant column or its shards')}"
                 readable += map(clickhouse.table, [layout.name, *layout.rollups, *stored])
             # The Distributed table in front of a stored one would ignore or refuse a policy.
             filters |= {(clickhouse.local_database, table): condition for table in stored}
             readable += [f"{ch_name(clickhouse.local_database)}.{ch_name(table)}" for table in stored]
-        constants = {name: 0 for name in _POLICY_SKIPPING if name in clickhouse.server.settings}
+        constants = POLICY_SETTINGS | {"apply_row_policy_after_final": 0}
         return Login(self._user, clickhouse.database, list(dict.fromkeys(readable)), filters, constants=constants)
 
     def history_views(self, *, has_ledger: bool = True) -> list[str]:
@@ -84,20 +84,25 @@ class TenantLogin:
         assert layout.tenant
         return condition_sql(checked(layout, Filter(layout.tenant, "=", self._tenant)))
 
-    def _later_layouts(self, layout: Layout) -> str:
-        return f"kind = 'layout' AND name = {ch_text(layout.name)} AND stamp > {self._stamps[layout.name]}"
+    def _new_layouts(self, layout: Layout) -> str:
+        """Stamps alone would not do, because they begin anew in a database that is made afresh."""
+        return f"kind = 'layout' AND name = {ch_text(layout.name)} AND {_FACT} NOT IN {self._known_facts[layout.name]}"
 
     def _guard(self, layout: Layout, change: str) -> str:
-        """Fails a read if its user can see a layout of the table that is later than the login."""
-        later = f"SELECT count() FROM {self._ledger.table} WHERE {self._later_layouts(layout)}"
+        """A condition that fails the read if its user can see a layout of the table that the login was not made for."""
+        count = f"SELECT count() FROM {self._ledger.table} WHERE {self._new_layouts(layout)}"
         message = f"{layout.name} {change} since this login was made. Run `trueup connect-info --tenant` again"
-        return f"throwIf(({later}) > 0, {ch_text(message)}) = 0"
+        return f"throwIf(({count}) > 0, {ch_text(message)}) = 0"
 
     def _visible_facts(self) -> str:
-        """The labels of enums, which views consult, and the layouts that `_guard` has to find."""
+        """The labels of enums, which views consult, and the layouts under which a policy could show too much.
+
+        New shards may be of another cluster, which has no secret.
+        """
         names = ", ".join(ch_text(layout.name) for layout in self._layouts)
-        retenanted = (
-            f"{self._later_layouts(layout)} AND JSONExtractString(value, 'tenant') != {ch_text(layout.tenant or '')}"
+        unsafe = (
+            f"({self._new_layouts(layout)} AND (JSONExtractString(value, 'tenant') != {ch_text(layout.tenant or '')} "
+            f"OR JSONExtractUInt(value, 'reshardings') != {layout.reshardings}))"
             for layout in self._layouts
         )
-        return " OR ".join([f"kind = 'traits' AND name IN ({names})", *retenanted])
+        return " OR ".join([f"(kind = 'traits' AND name IN ({names}))", *unsafe])

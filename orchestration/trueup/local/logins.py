@@ -13,6 +13,8 @@ READER = "reader"
 LEDGER = "_tu_ledger"
 PLACEHOLDER = "PASSWORD"
 """Stands for the password that a server's administrator chooses."""
+POLICY_SETTINGS = {"serialize_query_plan": 0}
+"""A host that is sent a plan in place of SQL skips its row policies."""
 _SETTINGS = {"readonly": "1"} | AS_IN_POSTGRES
 _CHANGEABLE = (
     *AS_IN_POSTGRES,
@@ -33,7 +35,6 @@ _SET_BY_PLAY = (
 )
 """What the embedded engine's page at /play sets besides. Older servers do not know them all."""
 _UNMATCHED_HASH = "0" * 64
-_CAN_CHANGE = " CHANGEABLE_IN_READONLY"
 _CATALOG = ("information_schema.*", "INFORMATION_SCHEMA.*", "system.parts")
 """Some tools list tables in the first two, which read the third. They show only the tables that a login may read."""
 _PRIVATE = ("_tu_rejected", "_tu_departed", "_tu_move", "_tu_scratch_*")
@@ -51,7 +52,7 @@ class Login:
     """The condition of a row policy, by database and table."""
     hidden: Sequence[str] = ()
     """The exceptions to `readable`."""
-    constants: Mapping[str, object] = field(default_factory=dict)
+    constants: Mapping[str, object] = field(default_factory=POLICY_SETTINGS.copy)
     """Settings that have these values, whatever the server's defaults are."""
     changeable: Sequence[str] = _CHANGEABLE
     is_direct: bool = True
@@ -60,18 +61,13 @@ class Login:
     def statements(self, own_user: str, on_cluster: str = "") -> list[str]:
         """They can be run again. Policies come before grants, so no table is ever readable without its policy."""
         user = self.user
-        settings = [
-            *(
-                f"{name} = {_literal(value)}{_CAN_CHANGE * (name in self.changeable)}"
-                for name, value in _SETTINGS.items()
-            ),
-            *(f"{name} = {_literal(str(value))} CONST" for name, value in self.constants.items()),
-            *(name + _CAN_CHANGE for name in self.changeable if name not in _SETTINGS),
-        ]
+        settings = {name: f"{name} = {_literal(value)}" for name, value in {**_SETTINGS, **self.constants}.items()}
+        for name, constraint in self._constraints.items():
+            settings[name] = f"{settings.get(name, name)} {constraint.upper()}"
         identified = f"BY '{PLACEHOLDER}'" if self.is_direct else f"WITH sha256_hash BY '{_UNMATCHED_HASH}'"
         return [
             f"CREATE USER IF NOT EXISTS {user}{on_cluster} IDENTIFIED {identified}",
-            f"ALTER USER {user}{on_cluster} DEFAULT DATABASE {self.database} SETTINGS {', '.join(settings)}",
+            f"ALTER USER {user}{on_cluster} DEFAULT DATABASE {self.database} SETTINGS {', '.join(settings.values())}",
             # A server may be set to show no rows of a table with policies to a user who has no permissive one.
             f"CREATE ROW POLICY OR REPLACE {user}_base{on_cluster} ON {self._filtered} "
             f"USING 1 TO {user}, {ch_name(own_user)}",
@@ -92,6 +88,10 @@ class Login:
         ]
 
     @property
+    def _constraints(self) -> dict[str, str]:
+        return dict.fromkeys(self.changeable, "changeable_in_readonly") | dict.fromkeys(self.constants, "const")
+
+    @property
     def _filtered(self) -> str:
         return ", ".join(f"{database}.{ch_name(table)}" for database, table in self.filters)
 
@@ -101,9 +101,8 @@ class Login:
         for name, value in {**_SETTINGS, **self.constants}.items():
             SubElement(profile, name).text = str(value)
         constraints = SubElement(profile, "constraints")
-        for names, constraint in ((self.constants, "const"), (self.changeable, "changeable_in_readonly")):
-            for name in names:
-                SubElement(SubElement(constraints, name), constraint)
+        for name, constraint in self._constraints.items():
+            SubElement(SubElement(constraints, name), constraint)
         user = SubElement(SubElement(root, "users"), self.user)
         SubElement(user, "password_sha256_hex").text = password_hash(password) if self.is_direct else _UNMATCHED_HASH
         SubElement(user, "profile").text = self.user
@@ -145,5 +144,5 @@ def _selects(tables: Sequence[str]) -> str:
     return ", ".join(f"SELECT ON {table}" for table in tables)
 
 
-def _literal(value: str) -> str:
-    return value if value.isdigit() else ch_text(value)
+def _literal(value: object) -> str:
+    return str(value) if str(value).isdigit() else ch_text(str(value))
