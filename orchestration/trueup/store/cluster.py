@@ -15,6 +15,8 @@ WHOLE_READS = {
     "skip_unavailable_shards": 0,
 }
 """With these settings, a query sees the rows of every shard or fails."""
+_PATIENCE = {"connections_with_failover_max_tries": 2, "handshake_timeout_ms": 5000}
+"""A shard that hangs is then named before a question's own time is up."""
 _WRITES = {
     "distributed_foreground_insert": 1,  # an insert returns once every shard has it
     "parallel_distributed_insert_select": 0,  # which would leave rows on the shard that read them
@@ -49,11 +51,13 @@ class Cluster:
 
     @property
     def read_settings(self) -> dict[str, Any]:
-        return WHOLE_READS if self.name else {}
+        return WHOLE_READS | _PATIENCE if self.name else {}
 
     @property
     def settings(self) -> dict[str, Any]:
-        return (WHOLE_READS | _WRITES if self.name else {}) | (_REPLICATED | _DDL_QUEUE if self.replicated else {})
+        return (self.read_settings | _WRITES if self.name else {}) | (
+            _REPLICATED | _DDL_QUEUE if self.replicated else {}
+        )
 
     @property
     def on(self) -> str:
