@@ -165,6 +165,10 @@ class ClickHouse:
                 if time.monotonic() >= deadline:
                     raise
                 time.sleep(0.05)
+            except TrueupError as error:  # it has no IF EXISTS, and may have run already, or only on this host
+                if sql.endswith(" REMOVE TTL") and "doesn't have any table TTL" in str(error):
+                    return b""
+                raise
 
     def _request(
         self, sql: str, rows: Rows | None, parameters: dict[str, Any] | None, settings: dict[str, Any]
