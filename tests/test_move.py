@@ -116,7 +116,7 @@ def test_no_command_starts_afresh_beside_closes_and_a_move_refuses_what_it_canno
         return said
 
     own = Workspace(project.root).clickhouse()
-    assert "is not empty" in refusal(f"http://default:{own.password}@{own.host}:{own.port}")
+    assert "is not empty" in refusal(f"http://{own.user}:{own.password}@{own.host}:{own.port}")
     assert "Correct it in --to" in refusal(f"http://default:hunter2@{clickhouse_url.partition('@')[2]}")
     assert "--to: write http" in refusal("default:hunter2@127.0.0.1")
     project.ch("CREATE TABLE notes (n Int64) ENGINE = Log")
@@ -168,7 +168,7 @@ def test_a_move_to_the_oldest_release_and_a_follower_that_starts_meanwhile(embed
         use_engine(patch, "25.8")
         old = engine.ensure_running(tmp_path / "old")
     try:
-        url = f"http://default:{old.password}@{old.host}:{old.port}"
+        url = f"http://{old.user}:{old.password}@{old.host}:{old.port}"
         if ClickHouse(Workspace(project.root).clickhouse(), project.database).server.holds_all_years:
             project.ch("CREATE TABLE far ENGINE = MergeTree ORDER BY () AS SELECT [toDate32('1850-01-01')] AS born")
             assert "far.born has dates outside" in project.run("move", "--to", url, expect=2).err

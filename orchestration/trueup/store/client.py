@@ -52,6 +52,7 @@ _WRITE_SETTINGS = {
     "optimize_on_insert": 0,
     "insert_null_as_default": 0,
     "max_partitions_per_insert_block": 0,
+    "allow_reserved_column_names": 1,  # a source's column may be named `_part`
     "mutations_sync": 2,
     "alter_sync": 2,  # on Cloud it is 0, and the next ALTER would overtake this one
     # `plan` is what guards against dropping data. This would stop a migration halfway.
