@@ -99,6 +99,21 @@ def test_it_syncs_each_insert_and_has_no_web_terminal(make_project):
     assert httpx.get(f"{project.client.url}/webterminal").status_code in (403, 404)
 
 
+@pytest.mark.extended
+def test_a_workspace_in_the_database_default_feeds_its_rollups_after_a_restart(make_project):
+    """The engine detaches and attaches that database when it starts."""
+    project = make_project(embedded=True)
+    name, project.database = project.database, "default"
+    events.start(project, rows=30)
+    project.run("down")
+    project.sync()
+    project.reconnect()
+    project.pg("UPDATE events SET attempts = 9")
+    assert "difference" not in project.sync().err
+    events.assert_all(project)
+    project.database = name
+
+
 def test_an_ordinary_client_can_insert_bind_and_keep_a_session(clickhouse_url):
     client = clickhouse_connect.get_client(dsn=as_admin(clickhouse_url))
     client.command("CREATE TEMPORARY TABLE mine (a Int32, b String)")

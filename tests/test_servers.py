@@ -153,14 +153,17 @@ def test_a_refusal_gives_its_real_cause_and_is_not_retried(project, configure):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize(("embedded", "width"), [(False, 1000), (True, 1590)])
-def test_a_table_may_have_more_columns_than_a_request_may_have_fields(make_project, embedded, width):
+@pytest.mark.parametrize(("embedded", "width", "digits"), [(False, 1050, 4), (True, 1590, 62)])
+def test_a_table_may_have_more_columns_than_a_request_may_have_fields(make_project, embedded, width, digits):
     project = make_project(embedded=embedded)
-    columns = ", ".join(f"a_column_with_a_rather_long_name_{number} int2" for number in range(width))
-    project.pg(f"CREATE TABLE wide (id int PRIMARY KEY, {columns}); INSERT INTO wide VALUES (1, 1), (2, 2)")
+    names = [f"c{number:0{digits}}" for number in range(width)]
+    project.pg(f"CREATE TABLE wide (id int PRIMARY KEY, {', '.join(f'{name} timestamptz' for name in names)})")
+    project.pg("INSERT INTO wide VALUES (1, now()), (2, now())")
     project.start("wide: {}")
-    project.pg("UPDATE wide SET a_column_with_a_rather_long_name_9 = id")
+    project.pg(f"UPDATE wide SET {names[9]} = now()")
     project.sync()
+    project.ch(f"ALTER TABLE wide_raw UPDATE {names[0]} = NULL WHERE id = 1")
+    project.run("verify", "--repair")
     project.assert_table("wide")
 
 
