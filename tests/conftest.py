@@ -162,9 +162,8 @@ def _projects(tmp_path, postgres, clickhouse_url, shards):
         project.close()
         down(project.root / ".trueup")
         if project.clickhouse_url:
-            for host, suffix in itertools.product(
-                shards.urls if shards else [as_admin(clickhouse_url)], ("", "_local")
-            ):
+            hosts = shards.urls if shards else [as_admin(clickhouse_url)]
+            for host, suffix in itertools.product(hosts, ("", "_local")):
                 clickhouse_connect.get_client(dsn=host).command(f"DROP DATABASE IF EXISTS {project.database}{suffix}")
         shutil.rmtree(project.root / ".trueup" / "clickhouse", ignore_errors=True)
     with connect(postgres.url()) as admin:

@@ -19,10 +19,8 @@ def test_they_are_enough_and_doctor_names_those_that_are_missing(project, config
     project.declare(events.declaration())
     documented = {line.replace("analytics", project.database) for line in grants.documented("backup")}
     assert {line.replace("GRANT S3", "GRANT FILE, S3") for line in advised(project, 2)} == documented
-    assert re.search(
-        rf"lacks a right .* GRANT [A-Z ]+ ON \S+ TO {GRANTED_USER}\. ",
-        project.run("plan", expect=None).err + project.run("migrate", expect=2).err,
-    )
+    said = project.run("plan", expect=None).err + project.run("migrate", expect=2).err
+    assert re.search(rf"lacks a right .* GRANT [A-Z ]+ ON \S+ TO {GRANTED_USER}\. ", said)
 
     configure()
     project.start(events.declaration())
