@@ -3,7 +3,8 @@ BIN := .venv/bin
 PYTEST = $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 READING_TESTS := tests/test_values.py tests/test_rows.py tests/test_verify.py tests/test_retention.py
 MAIN_TESTS := $(READING_TESTS) tests/test_faults.py tests/test_schema_changes.py tests/test_query.py tests/test_erase.py
-SHARDED_TESTS := tests/test_backups.py tests/test_closes.py tests/test_history.py tests/test_metrics.py tests/test_modelling.py
+SHARDED_TESTS := tests/test_backups.py tests/test_closes.py tests/test_history.py tests/test_metrics.py tests/test_modelling.py \
+	tests/test_proofs.py
 WIRE := orchestration/trueup/postgres
 SECONDS_OF_FUZZING ?= 3600
 ENGINES ?= 25.8 26.3 newest

@@ -116,6 +116,10 @@ def test_numbers_add_up_across_shards_and_damage_to_one_of_them_is_found(project
     project.sync()
     assert_answers(project)
 
+    project.run("verify")
+    shards.client(1).command(f"CREATE OR REPLACE TABLE {local}.people_raw AS {local}.people_raw")
+    assert json.loads(project.run("status", "--json", expect=None).out)["tables"][1]["verdict"] == "unproved"
+
     (project.root / ".env").write_text(f"TEST_POSTGRES={project.url}\nTEST_CLICKHOUSE={shards.urls[1]}\n")
     (project.root / ".trueup" / "last_place.json").unlink()
     assert "but not their ledger" in project.sync(expect=2).err

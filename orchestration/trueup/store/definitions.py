@@ -38,6 +38,7 @@ class Altered:
     is_ttl: bool = False
     lost_table: str | None = None
     """The table that is gone, with its rows."""
+    is_detached: bool = False
     stops_feeding: bool = False
 
 
@@ -156,7 +157,8 @@ class Definitions:
         subject, table, front = stored.subject, stored.table, stored.front
         if not (copies := self._stored(table)):
             if attach := self._attaching(table, local(table)):
-                yield Altered(subject, f"its table {table} is detached", self._sql(layout, *attach), stops_feeding=True)
+                mend = self._sql(layout, *attach)
+                yield Altered(subject, f"its table {table} is detached", mend, is_detached=True, stops_feeding=True)
             else:
                 create = Step("", stored.create)
                 yield Altered(subject, f"its table {table} is gone", self._sql(layout, create, front), lost_table=table)

@@ -108,6 +108,12 @@ class Ledger:
         found = self._objects(names)
         return {name: found[name] for name in names if name in found}
 
+    def uuids_on_all_hosts(self, names: Sequence[str]) -> list[str]:
+        """Those of the Distributed tables too."""
+        databases, tables = (", ".join(map(ch_text, texts)) for texts in (self.clickhouse.databases, names))
+        ours = f"{self.clickhouse.cluster.system('tables')} WHERE database IN ({databases}) AND name IN ({tables})"
+        return sorted(uuid for (uuid,) in self.clickhouse.rows(f"SELECT DISTINCT toString(uuid) FROM {ours}"))
+
     def _find_all(self, requests: Sequence[Sequence[str]]) -> dict[str, str]:
         return self._find(f"name IN ({', '.join(ch_text(name) for names in requests for name in names)})")
 

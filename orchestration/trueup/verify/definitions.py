@@ -47,9 +47,10 @@ def check_definitions(tables: Sequence[Table]) -> dict[str, list[Finding]]:
 
 
 def lacks_objects(table: Table) -> bool:
-    """Whether a table or a feed is gone from this host, or a table from any other."""
-    is_whole_here = all(objects_of(table.ledger, table.layout).values())
-    return not is_whole_here or any(altered.lost_table for altered in altered_objects([table]).get(table.name, []))
+    """Whether a table or a feed is missing on this host, or a table on any other."""
+    if not all(objects_of(table.ledger, table.layout).values()):
+        return True
+    return any(altered.lost_table or altered.is_detached for altered in altered_objects([table]).get(table.name, []))
 
 
 def _finding(table: Table, altered: Altered) -> Finding:

@@ -16,7 +16,7 @@ from trueup.schema.rollups import shown_days
 from trueup.store.ledger import Fact, Ledger
 from trueup.store.proofs import clock, day_of, how_to_accept, notes
 from trueup.store.states import State
-from trueup.sync.handover import objects_of
+from trueup.sync.handover import object_names, objects_of
 from trueup.sync.table import Table
 from trueup.verify.findings import AGREEMENT_CHECKS, Checked, Finding
 
@@ -79,6 +79,8 @@ class Verdict:
 def basis_of(table: Table) -> str:
     """Names the table's definition and the ClickHouse objects that hold it. A proof counts only for these."""
     made_of = [table.layout.model_dump_json(exclude_defaults=True), *objects_of(table.ledger, table.layout).values()]
+    if table.ledger.clickhouse.cluster.name:
+        made_of += table.ledger.uuids_on_all_hosts(object_names(table.layout))
     return hashlib.sha256(" ".join(made_of).encode()).hexdigest()[:16]
 
 
