@@ -132,6 +132,7 @@ def test_a_shard_that_has_lost_its_disk_is_filled_again(project, shards_of):
     shards.client(1).command(f"DROP DATABASE {project.database}_local SYNC")
     project.run("query", "events", "--metric", "count", expect=2)
     assert "its table events_raw is gone" in project.run("verify", expect=1).out
+    assert json.loads(project.run("status", "--json", expect=None).out)["tables"][0]["verdict"] == "disagrees"
     project.run("verify", "--repair")
     events.assert_all(project)
 

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -117,7 +118,7 @@ def _from_ledger(ledger: Ledger, tables: list[Table], entries: dict[str, TableSt
     record, now = read_record(tables[0].source.workspace), clock(ledger) / 1e9
     for table in tables:
         layout, entry, altered = table.layout, entries[table.name], definitions[table.name]
-        if not altered or ledger.objects([layout.raw]):
+        with suppress(TrueupError) if altered else nullcontext():  # the raw table may be what is gone
             entry.rows = sum(table.raw.rows_by_day(EVERY_DAY.since(table.first_live_day)).values())
         entry.rejected_rows = len(all_rejected(ledger, layout, table.today))
         if (verdict := judged.get(table.name)) and (verdict.at or verdict.faults or verdict.unsure):

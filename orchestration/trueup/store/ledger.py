@@ -102,7 +102,7 @@ class Ledger:
             clickhouse.run(f"CREATE TABLE IF NOT EXISTS {table}{cluster.on} {definition.format(**engines)}")
 
     def objects(self, names: Sequence[str] | None = None) -> dict[str, str]:
-        """The tables and views, with UUIDs that change when one is created anew. A stored table hides its front."""
+        """The tables and views, with UUIDs that change when one is created anew. Distributed tables are left out."""
         if names is None:
             return self._find("true")
         found = self._objects(names)
@@ -119,9 +119,8 @@ class Ledger:
 
     def _find(self, condition: str) -> dict[str, str]:
         ours = f"database IN ({', '.join(map(ch_text, self.clickhouse.databases))}) AND {condition}"
-        return dict(
-            self.clickhouse.rows(f"SELECT name, toString(uuid) FROM system.tables WHERE {ours} ORDER BY database")
-        )
+        found = f"SELECT name, toString(uuid) FROM system.tables WHERE {ours} AND engine != 'Distributed'"
+        return dict(self.clickhouse.rows(found))
 
     def read(self, kind: Kind, name: str | None = None) -> list[Fact]:
         return self._select(f"kind = '{kind}'") if name is None else self.read_about(name, kind)
