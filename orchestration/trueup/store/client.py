@@ -129,7 +129,7 @@ class ClickHouse:
             return {}
         served = f"SELECT getServerPort('{'https' if self.endpoint.secure else 'http'}_port') AS port"
         if self.cluster.replicated:
-            self.rows(f"SELECT 1 FROM {self.cluster.system('one')}")  # ON CLUSTER would wait for that host
+            self.rows(f"SELECT 1 FROM {self.cluster.on_each_host('SELECT 1')}")  # ON CLUSTER would wait for that host
             return {}
         ours = f"FROM system.clusters WHERE cluster = {ch_text(self.cluster.name)} AND NOT is_local"
         hosts = dict(self.rows(f"SELECT shard_num, host_name {ours}"))

@@ -111,7 +111,8 @@ class Ledger:
     def uuids_on_all_hosts(self, names: Sequence[str]) -> list[str]:
         """Those of the Distributed tables too."""
         databases, tables = (", ".join(map(ch_text, texts)) for texts in (self.clickhouse.databases, names))
-        ours = f"{self.clickhouse.cluster.system('tables')} WHERE database IN ({databases}) AND name IN ({tables})"
+        found = f"SELECT uuid FROM system.tables WHERE database IN ({databases}) AND name IN ({tables})"
+        ours = self.clickhouse.cluster.on_each_host(found)  # `system` would need a grant
         return sorted(uuid for (uuid,) in self.clickhouse.rows(f"SELECT DISTINCT toString(uuid) FROM {ours}"))
 
     def _find_all(self, requests: Sequence[Sequence[str]]) -> dict[str, str]:
