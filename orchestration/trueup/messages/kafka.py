@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
 from trueup.errors import TransientError, TrueupError
@@ -22,6 +22,9 @@ from trueup.workspace.sources import Debezium
 TIMEOUT_SECONDS = 10
 _METADATA_SECONDS = 1
 _PACE = 0.15
+_TO_LAST_MESSAGE = 2
+"""The offsets to go back for the message before a place, since a transaction's marker may follow that message."""
+_COMMIT_SECONDS = 3
 _CONFIG_SECONDS = 600
 _DEFAULT_TOMBSTONE_SECONDS = 86_400
 silent = logging.getLogger("trueup_librdkafka")  # what matters arrives through `error_cb` too
@@ -92,11 +95,16 @@ class KafkaLog(Log):
         )
         settings = client_settings(workspace, source, declared)
         self._admin_settings = settings | {"client.id": "trueup", "enable.metrics.push": False, "logger": silent}
+        self._admin_client: AdminClient | None = None
         self._tombstone_seconds: dict[str, tuple[float, float]] = {}
         """By topic, with the time until which it is trusted."""
         self._where = f"Kafka at {settings['bootstrap.servers']}"
         self._complaints: list[KafkaError] = []
         self._topics: dict[str, list[int]] = {}
+        self._topic_ids: dict[str, tuple[str, float]] = {}
+        """For each topic that was read, its id and when that was last checked."""
+        self._has_controller = True
+        """Without one, nothing answers the admin client."""
         self._listed_at = self._read_at = 0.0
         self._firsts: dict[str, int] = {}
         settings |= {
@@ -107,6 +115,7 @@ class KafkaLog(Log):
             "enable.partition.eof": True,
             "enable.metrics.push": False,
             "auto.offset.reset": "error",  # a gap is never skipped
+            "session.timeout.ms": _COMMIT_SECONDS * 1000,  # `close` waits this long for a commit that has no broker
             "fetch.wait.max.ms": 50,
             "fetch.queue.backoff.ms": 20,
             "error_cb": self._complain,
@@ -140,6 +149,10 @@ class KafkaLog(Log):
                     raise TrueupError(
                         f"{self._where} refused the consumer group {self._group}. Allow the user READ on it."
                     ) from None
+                if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise TrueupError(
+                        f"{self._where} refused a topic of source {self._source}. Allow the user READ on its topics."
+                    ) from None
                 if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL) or "AUTHORIZATION" in error.name():
                     mend = f"Check `sasl` and `tls` of source {self._source}, and the user's rights."
                     raise TrueupError(f"{self._where} refused: {error.str()}. {mend}") from None
@@ -151,15 +164,18 @@ class KafkaLog(Log):
     def last_sent(self, relation: str) -> int:
         with self._explained():
             extents = self._extents_of(self._named(relation, ()))
-        starts = {name: max(extent.first, extent.end - 2) for name, extent in extents.items()}  # one may be a marker
+        starts = {name: max(extent.first, extent.end - _TO_LAST_MESSAGE) for name, extent in extents.items()}
         batches = self.between(starts, {name: extent.end for name, extent in extents.items()})
         return max((message.sent_at for batch in batches for message in batch), default=0)
 
-    def _named(self, relation: str, among: Sequence[str]) -> list[str]:
+    def _list_topics(self) -> None:
         if time.monotonic() - self._listed_at > _METADATA_SECONDS:
-            listed = self._consumer.list_topics(timeout=TIMEOUT_SECONDS).topics
-            self._topics = {name: sorted(topic.partitions) for name, topic in listed.items()}
-            self._listed_at = time.monotonic()
+            cluster = self._consumer.list_topics(timeout=TIMEOUT_SECONDS)
+            self._topics = {name: sorted(topic.partitions) for name, topic in cluster.topics.items()}
+            self._has_controller, self._listed_at = cluster.controller_id in cluster.brokers, time.monotonic()
+
+    def _named(self, relation: str, among: Sequence[str]) -> list[str]:
+        self._list_topics()
         ending = "." + ".".join(split_name(relation))
         ending = "".join(each if each.isascii() and (each.isalnum() or each in ".-") else "_" for each in ending)
         return [topic for topic in among or self._topics if f".{topic}".endswith(ending)]
@@ -202,10 +218,40 @@ class KafkaLog(Log):
         return seconds
 
     def _config_of(self, topic: str) -> dict[str, str]:
-        admin, resource = AdminClient(self._admin_settings), ConfigResource(ConfigResource.Type.TOPIC, topic)
-        admin.poll(0)  # only a poll fetches a token
-        entries = admin.describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[resource].result()
+        if not self._has_controller:
+            return {}
+        resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
+        entries = self._admin().describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[resource].result()
         return {name: entry.value for name, entry in entries.items() if entry.value}
+
+    def topic_id(self, topic: str) -> str:
+        with self._explained():
+            self._list_topics()
+            return self._id_of(topic) if topic in self._topics else ""
+
+    def _id_of(self, topic: str) -> str:
+        if not self._listed_at:
+            self._list_topics()
+        if not self._has_controller:
+            return ""
+        answers = self._admin().describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_SECONDS)
+        found = answers[topic].result().topic_id
+        return str(found) if found.get_most_significant_bits() else ""  # before Kafka 2.8, every id is zero
+
+    def _require_same_topic(self, topic: str) -> None:
+        """A consumer that was away while its topic was made anew goes on at its old offset, with no error."""
+        known, checked_at = self._topic_ids.get(topic, ("", -math.inf))
+        if time.monotonic() - checked_at > _METADATA_SECONDS:
+            self._topic_ids[topic] = (present := self._id_of(topic)), time.monotonic()
+            if known and known != present:
+                self.offsets = {}
+                raise TransientError(f"The topic {topic} was made anew while it was being read.")
+
+    def _admin(self) -> AdminClient:
+        if self._admin_client is None:
+            self._admin_client = AdminClient(self._admin_settings)
+        self._admin_client.poll(0)  # only a poll fetches a token
+        return self._admin_client
 
     def note_extents(self, extents: Mapping[str, Extent]) -> None:
         self._firsts |= {name: extent.first for name, extent in extents.items()}
@@ -213,19 +259,23 @@ class KafkaLog(Log):
     def read(self, starts: Mapping[str, int], patience: float) -> list[Message]:
         with self._explained():
             if starts != self.offsets:
-                self._consumer.assign([_at(name, max(start - 1, self._firsts[name])) for name, start in starts.items()])
+                earlier = {name: max(start - _TO_LAST_MESSAGE, self._firsts[name]) for name, start in starts.items()}
+                self._consumer.assign([_at(name, offset) for name, offset in earlier.items()])
                 self.offsets, self.heard, self.unfinished = dict(starts), set(), set(starts)
             else:  # a shorter pace makes more parts for ClickHouse to merge
                 time.sleep(max(self._read_at + _PACE - time.monotonic(), 0))
-            messages, size = list[Message](), 0
+            messages, size, topics = list[Message](), 0, set[Any]()
             while size < log.BATCH_BYTES and len(messages) < log.BATCH_MESSAGES:
                 if (received := self._consumer.poll(0.005 if messages else patience)) is None:
                     break
+                topics.add(received.topic())
                 if message := self._message(received):
                     messages.append(message)
                     size += len(message.value or b"")
                 else:
                     patience = 0.005
+            for topic in topics:
+                self._require_same_topic(topic)
             if not messages and any(each.code() == KafkaError._ALL_BROKERS_DOWN for each in self._complaints):
                 self._consumer.list_topics(timeout=TIMEOUT_SECONDS)
                 self._complaints = []
@@ -258,6 +308,7 @@ class KafkaLog(Log):
             self._consumer.commit(offsets=[_at(name, offset) for name, offset in offsets.items()], asynchronous=True)
 
     def close(self) -> None:
+        self._admin_client = None
         with suppress(KafkaException, RuntimeError):
             self._consumer.close()
 

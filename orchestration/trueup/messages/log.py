@@ -58,7 +58,7 @@ class Log(ABC):
 
     @abstractmethod
     def read(self, starts: Mapping[str, int], patience: float) -> list[Message]:
-        """A batch of bounded size. After a jump it begins with the message before the start, for its mark."""
+        """A batch of bounded size. After a jump it begins a message or two before the start, for their marks."""
 
     @abstractmethod
     def where(self, message: Message) -> str:
@@ -71,6 +71,10 @@ class Log(ABC):
     def tombstone_seconds(self, partition: str) -> float:
         """For how long the deletion of a key is sure to stay in a partition. Any thread may ask."""
         return math.inf
+
+    def topic_id(self, topic: str) -> str:
+        """The id, which changes when a topic is made anew. It is empty if the log has none for this topic."""
+        return ""
 
     def note_extents(self, extents: Mapping[str, Extent]) -> None:
         """Take these from another reader of the same log, so that `read` needs no call of `extents` first."""

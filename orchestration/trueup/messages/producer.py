@@ -1,6 +1,7 @@
 """Writes to a Kafka topic, and waits for every message to be acknowledged."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -55,12 +56,11 @@ class KafkaSink(Sink):
         try:
             topics = self._producer.list_topics(timeout=TIMEOUT_SECONDS).topics
         except KafkaException as raised:
-            self._producer.poll(0)  # delivers the causes
             raise self._explained(raised.args[0]) from None
         if self._topic not in topics:
             raise TrueupError(
                 f"{self._where} has no topic {self._topic!r}, which is the `output` of source {self._source}. "
-                "Create it, or correct its name"
+                "Create it, correct its name, or allow the user to WRITE it"
             )
 
     def send(self, messages: Iterable[tuple[bytes, bytes]]) -> None:
@@ -82,6 +82,10 @@ class KafkaSink(Sink):
             raise KafkaException(self._failure or KafkaError(KafkaError._MSG_TIMED_OUT))
 
     def _explained(self, error: KafkaError) -> TrueupError:
+        try:
+            self._producer.poll(0)  # delivers the causes
+        except KafkaException as fatal:
+            error = fatal.args[0]
         error, output = self._refusal or error, f"the `output` of source {self._source}"
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             return TrueupError(f"A pair is too large for {output}. Raise `max.message.bytes` of {self._topic}")
@@ -94,5 +98,6 @@ class KafkaSink(Sink):
     def close(self) -> None:
         """What is still queued was never reported as sent."""
         self._producer.purge()
-        self._producer.flush(0)
+        with suppress(KafkaException):  # it raises a fatal error that is still queued
+            self._producer.flush(0)
         del self._producer  # its callbacks refer to this, so its threads would otherwise run until a collection

@@ -31,6 +31,8 @@ class Event:
     """When the connector sent it. This orders the events of different partitions, and nothing else."""
     change: str = ""
     """What the two halves of a key change have in common."""
+    snapshot: int | None = None
+    """For a row of a snapshot that interrupts the stream, the LSN at which it was taken."""
 
     def is_of(self, table: tuple[str, str]) -> bool:
         return self.table in (None, table) and bool(self.op or self.problem)
@@ -113,6 +115,7 @@ def _read_envelope(event: Event, envelope: Any, schema: Json | None) -> None:
     event.time = _whole(source, "ts_us") or _whole(source, "ts_ms") * 1000
     event.stamp = _whole(envelope, "ts_ns") or _whole(envelope, "ts_ms") * 1_000_000, lsn
     event.change = f"{lsn}/{_whole(source, 'txId')}" if lsn else ""
+    event.snapshot = lsn if op == "r" and source.get("snapshot") != "incremental" else None
 
 
 def _checked(fields: Any) -> list[Json] | None:

@@ -7,13 +7,16 @@ import pyarrow as pa
 
 from trueup.errors import TrueupError
 from trueup.failpoints import failpoint
-from trueup.messages.log import Log
+from trueup.messages.log import Log, Message
 from trueup.pipeline.apply import Fetch, apply_changes, truncate
+from trueup.pipeline.changes import PRESENT
 from trueup.pipeline.transform import Transform
 from trueup.progress import log
 from trueup.schema.names import split_name
 from trueup.schema.values import convert
+from trueup.sources.debezium.compaction import Holes
 from trueup.sources.debezium.envelope import AVRO, Event
+from trueup.sources.debezium.files import PARTITION
 from trueup.sources.debezium.key_changes import complete_key_changes
 from trueup.sources.debezium.lost_arrays import doubt_null_arrays
 from trueup.sources.debezium.places import Extents, Progress
@@ -27,6 +30,16 @@ _COMPACTED = (
     "it was unread for longer than the topic's delete.retention.ms, so compaction may have removed deletes. Add the "
     "source's `url`, or have Debezium snapshot into a new table"
 )
+_REMOVED = "Kafka removed it before it was read. Add the source's `url`, or have Debezium snapshot again"
+_MADE_ANEW = (
+    "the topic was made anew or cut short, so changes that were not read yet may be lost. Add the source's `url`, or "
+    "have Debezium snapshot into a new table"
+)
+_SECOND_SNAPSHOT = (
+    "Debezium took another snapshot, which does not say which rows were deleted since its last message. Add the "
+    "source's `url`, or dismiss this if no row was"
+)
+_OUTDATED = "may have been rewritten since"
 
 
 class EventWriter:
@@ -37,16 +50,20 @@ class EventWriter:
         writer: Writer,
         source_log: Log,
         partitions: int,
+        holes: Holes,
         fetch: Fetch | None,
         transform: Transform,
         check_schema: Callable[[], None],
     ) -> None:
         self._writer, self._layout, self._log = writer, writer.layout, source_log
         self._partitioned, self._fetch, self._check_schema = partitions > 1, fetch, check_schema
-        self._transform = transform
+        self._transform, self._holes = transform, holes
+        self._read_at = writer.state.checkpoint.read_at * 1e6 if fetch else 0
+        """When the table was last read from Postgres, for a change of which the log has no message."""
         self._state = Progress.of(writer.state.checkpoint.log)
         self._began = {name: place.next for name, place in self._state.places.items()}
         self._latest = {name: place.latest for name, place in self._state.places.items()}
+        self._has_begun = any(stamp != (0, 0) for stamp in self._latest.values())
         self._decoder: RowDecoder | None = None
         self._rows: list[Row] = []
         self._malformed: dict[str, Rejection] = {}
@@ -59,6 +76,7 @@ class EventWriter:
             places.setdefault(name, Place())
         nexts, marks = {name: places[name].next for name in ends}, {name: places[name].mark for name in ends}
         whole_at = {name: _whole_at(places[name]) for name in ends}
+        self._holes.begin_batch()
         for event in events:
             message = event.message
             if message.partition not in ends or message.partition in replaced:
@@ -70,7 +88,7 @@ class EventWriter:
                 whole_at[message.partition] = max(whole_at[message.partition], message.sent_at)
                 if event.is_of(table):
                     self._take(event)
-            elif message.offset == expected - 1 and marks[message.partition] not in (None, message.mark):
+            elif _is_of_another_log(message, places):
                 replaced.add(message.partition)
         self._flush()
         for name, end in ends.items():
@@ -84,19 +102,35 @@ class EventWriter:
     def _pass_hole(self, partition: str, offset: int, whole_at: dict[str, int]) -> None:
         """Compaction and Kafka's transactions leave offsets with no message. That is a gap once tombstones expire."""
         now = _now()
+        self._holes.passed(partition)
         if now - whole_at[partition] <= self._log.tombstone_seconds(partition) * 1e6:
             return
         whole_at[partition] = now
+        self._note_gap(f"the range of offsets from {offset} of {partition}", _COMPACTED)
+
+    def _note_gap(self, where: str, reason: str) -> None:
         if self._fetch:
             self._state.has_gap = True
         else:
-            where = f"the range of offsets from {offset} of {partition}"
-            self._malformed[where] = Rejection(where, "", _COMPACTED, "", None)
+            self._malformed[where] = Rejection(where, "", reason, "", None)
+
+    def _check_beginning(self, event: Event) -> None:
+        """The log gives the whole table only if it begins with a snapshot, into an empty table, and has no other."""
+        if event.snapshot is None and self._has_begun:
+            return
+        newest = max(self._latest.values(), default=(0, 0))
+        if not self._has_begun:
+            self._state.has_gap |= bool(self._fetch and (event.snapshot is None or self._read_at))
+        elif event.stamp > newest and event.snapshot != newest[1]:
+            self._note_gap(f"whatever was deleted before {self._log.where(event.message)}", _SECOND_SNAPSHOT)
+        self._has_begun = True
 
     def _take(self, event: Event) -> None:
         state, latest, partition = self._state, self._latest, event.message.partition
         if event.problem == AVRO and not any(each[0] for each in latest.values()):
             raise TrueupError(f"{self._log.where(event.message)} cannot be read: {AVRO}")
+        if event.op and event.stamp != (0, 0):
+            self._check_beginning(event)
         latest[partition] = max(latest.get(partition, (0, 0)), event.stamp)
         # Offsets order one partition. Only the connector's clock can set a TRUNCATE among several.
         several = sum(each != (0, 0) for each in latest.values()) > 1
@@ -113,9 +147,16 @@ class EventWriter:
             self._rows and self._rows[-1].event.op == "d" and self._rows[-1].event.key == event.key
         ):
             try:
-                self._rows += self._decoder_for(event).rows(event)
+                self._rows += map(self._doubted, self._decoder_for(event).rows(event))
             except ValueError as error:
                 self._set_aside(event, str(error))
+
+    def _doubted(self, row: Row) -> Row:
+        if row.deleted_at == PRESENT:
+            self._holes.doubt(row, self._log)
+            if 0 < row.event.time < self._read_at:
+                row.fault = row.fault or (self._layout.key[0], _OUTDATED)
+        return row
 
     def _decoder_for(self, event: Event) -> RowDecoder:
         if self._decoder and self._decoder.fields == event.fields:
@@ -172,6 +213,8 @@ class EventWriter:
 
     def _save(self, replaced: set[str]) -> None:
         writer, state = self._writer, self._state
+        for name in replaced - {PARTITION}:
+            self._note_gap(_earlier_messages(name), _MADE_ANEW)
         if self._malformed or replaced:
             messages = RejectedRows(writer.ledger, writer.claim, self._layout, messages=True)
             messages.update(self._malformed, looked_at=list(messages.current) if replaced else ())
@@ -189,6 +232,18 @@ def _now() -> int:
     return time.time_ns() // 1000
 
 
+def _is_of_another_log(message: Message, places: Mapping[str, Place]) -> bool:
+    """For a message from before its place. After a transaction's marker there is no mark, so its time has to tell."""
+    place = places[message.partition]
+    if place.mark is None:
+        return bool(place.whole_at) and all(other.whole_at < message.sent_at for other in places.values())
+    return message.offset + 1 == place.next and message.mark != place.mark
+
+
+def _earlier_messages(partition: str) -> str:
+    return f"what {partition} held before"
+
+
 def _whole_at(place: Place) -> int:
     """A first reading can miss only the deletes of rows that it has seen, whose tombstones have yet to age."""
     return (place.next is not None and (place.whole_at or place.latest[0] // 1000)) or _now()
@@ -198,18 +253,23 @@ def note_gap(writer: Writer, lost: Extents, *, has_source: bool) -> None:
     """These partitions no longer hold the table's place. Go on from their start, and have the gap made up for."""
     state, table = Progress.of(writer.state.checkpoint.log), writer.layout.name
     messages = RejectedRows(writer.ledger, writer.claim, writer.layout, messages=True)
+    gaps: dict[str, str] = {}
     for name, extent in lost.items():
         place = state.places.get(name, Place())
         if place.next is None:
             log.warning("%s: %s begins at offset %d, so it may lack the snapshot", table, name, extent.first)
+            state.has_gap |= has_source
         elif place.next > extent.end:
             log.warning("%s: %s is shorter than what was read before. Reading it from the start", table, name)
             messages.release_all()
             place, state.truncated = place.but(latest=(0, 0)), (0, 0)
-        elif not has_source:
-            where = f"the range of offsets {place.next} to {extent.first - 1} of {name}"
-            reason = "Kafka removed it before it was read. Add the source's `url`, or have Debezium snapshot again"
-            messages.update({where: Rejection(where, "", reason, "", None)})
+            if name != PARTITION:
+                gaps[_earlier_messages(name)] = _MADE_ANEW
+        else:
+            gaps[f"the range of offsets {place.next} to {extent.first - 1} of {name}"] = _REMOVED
         state.places[name] = Place(next=extent.first, latest=place.latest, whole_at=_now())
-        state.has_gap |= has_source and (place.next or 0) < extent.first
+    if has_source:
+        state.has_gap |= bool(gaps)
+    else:
+        messages.update({where: Rejection(where, "", reason, "", None) for where, reason in gaps.items()})
     writer.save(writer.state.checkpoint.but(log=state.frozen()))

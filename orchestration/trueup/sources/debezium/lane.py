@@ -10,7 +10,7 @@ from trueup.errors import TransientError, TrueupError
 from trueup.messages.log import Log
 from trueup.sources.debezium.envelope import Event
 from trueup.sources.debezium.ordering import OrderedReader
-from trueup.sources.debezium.places import Extents, lost_partitions, starts_of
+from trueup.sources.debezium.places import Extents, extents_of, lost_partitions, starts_of
 from trueup.sources.streams import PATIENCE
 from trueup.store.states import LogState
 
@@ -61,7 +61,8 @@ class Lane:
         found, starts, has_gap = Round(tables), dict[str, int](), False
         for table, wanted in tables.items():
             try:
-                extents = self.log.extents(wanted.relation) if wanted.extents is None else wanted.extents
+                if (extents := wanted.extents) is None:
+                    extents = extents_of(self.log, wanted.relation, wanted.state)
             except TransientError:
                 raise
             except TrueupError as error:

@@ -35,6 +35,8 @@ def doubt_null_arrays(writer: Writer, rows: Sequence[Row]) -> None:
     for row in rows:
         key = row.key(layout)
         earlier = latest.get(key) if row.event.op == "u" else moved.get(row.event.change, {})
+        if row.may_follow_lost and row.event.op == "u":
+            earlier = None
         # A stored row does not show the size or the values of columns that are only read.
         if lost := [name for name in nulls(row) if earlier is None or layout.inputs or _was_large(earlier, name)]:
             row.fault = row.fault or (lost[0], _MAY_BE_LOST)

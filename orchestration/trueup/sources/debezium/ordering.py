@@ -22,7 +22,8 @@ class _Partition:
         self._last_stamp = _FIRST
 
     def add(self, message: Message) -> None:
-        if (last := self._last) and (message.offset, message.mark) == (last.offset, last.mark):
+        last = self._last
+        if last and (message.offset < last.offset or (message.offset, message.mark) == (last.offset, last.mark)):
             return
         event = parse(message)
         stamp = event.stamp

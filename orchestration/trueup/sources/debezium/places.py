@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trueup.messages.log import Extent
+from trueup.errors import TrueupError
+from trueup.messages.log import Extent, Log
 from trueup.schema.changes import Alteration
+from trueup.sources.debezium.files import PARTITION
 from trueup.store.states import LogState, Place
 
 Extents = Mapping[str, Extent]
@@ -27,6 +29,21 @@ class Progress:
 
     def frozen(self) -> LogState:
         return LogState.model_construct(**vars(self))
+
+
+class MissingTopicError(TrueupError):
+    """Kafka hides a topic from a user who has no right on it, just as if it had been deleted."""
+
+
+def extents_of(log: Log, relation: str, state: LogState) -> Extents:
+    """A table's partitions. It may have none only if it has never read a message."""
+    extents = log.extents(relation)
+    if not extents and (read := [name for name, place in state.places.items() if place.next and name != PARTITION]):
+        raise MissingTopicError(
+            f"Kafka no longer shows the topic {read[-1].rpartition('/')[0]}. Allow the user to DESCRIBE and READ it. "
+            "If it was deleted, the table goes on once it exists again"
+        )
+    return extents
 
 
 def starts_of(state: LogState, extents: Extents) -> dict[str, int]:

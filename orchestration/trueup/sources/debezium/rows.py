@@ -22,6 +22,8 @@ class Row:
     unchanged: list[str] = field(default_factory=list)
     fault: tuple[str, str] | None = None
     """A column whose value the message does not give, and why."""
+    may_follow_lost: bool = False
+    """Compaction may have removed the row's previous message unread, so the stored row can be out of date."""
 
     def key(self, layout: Layout) -> tuple[str | None, ...]:
         return tuple(self.values[name] for name in layout.key)

@@ -17,13 +17,13 @@ from trueup.sources.debezium import catalog, in_flight
 from trueup.sources.debezium.connector import Connector
 from trueup.sources.debezium.files import FileLog
 from trueup.sources.debezium.partitions import PartitionTopics
-from trueup.sources.debezium.places import Extents, has_reached, rewound
+from trueup.sources.debezium.places import Extents, MissingTopicError, extents_of, has_reached, rewound
 from trueup.sources.debezium.stream import LogStream
-from trueup.sources.reports import InFlight, Start, Watermark
+from trueup.sources.reports import Condition, InFlight, Start, Watermark
 from trueup.sources.streams import Stream
 from trueup.store.checkpoints import Checkpoints
-from trueup.store.flows import Fingerprint, Flow, flows
-from trueup.store.states import Checkpoint, LogState, table_state, table_states
+from trueup.store.flows import Flow, flows
+from trueup.store.states import Checkpoint, LogState, TableState, table_state, table_states
 from trueup.store.writer import Writer
 from trueup.workspace.declaration import Capture
 from trueup.workspace.sources import Debezium
@@ -84,8 +84,30 @@ class DebeziumSource(BackedSource):
         return found
 
     def prepare(self, writer: Writer, flow: Flow, *, empty: bool) -> Start:
-        """The log begins with a snapshot, and is kept while the table is away."""
-        return Start(empty, fingerprint=self.examined(writer.layout)[1].fingerprint if self.behind else Fingerprint())
+        """The first rows come from the log, unless that has none. The log is kept while the table is away."""
+        if not self.behind:
+            return Start(empty)
+        layout, checkpoint = writer.layout, writer.state.checkpoint
+        examined = self.examined(layout, flow.fingerprint if writer.state.loaded else None)[1]
+        if not layout.streamed:
+            return Start(empty, fingerprint=examined.fingerprint)
+        with closing(self._open_log()) as log:
+            has_messages = any(extent.end for extent in extents_of(log, layout.relation, checkpoint.log).values())
+        if not has_messages or flow.rewritten_at or examined.changes:  # the connector may have older changes to send
+            writer.save(checkpoint.but(read_at=self.now() / 1e6))
+        return Start(empty and has_messages, fingerprint=examined.fingerprint)
+
+    def unnoticed(
+        self, layouts: Sequence[Layout], flows: Mapping[str, Flow], states: Mapping[str, TableState]
+    ) -> dict[str, Condition]:
+        found = super().unnoticed(layouts, flows, states)
+        with closing(self._open_log()) as log:
+            for layout in layouts:
+                try:
+                    extents_of(log, layout.relation, states[layout.name].checkpoint.log)
+                except MissingTopicError as error:
+                    found[layout.name] = Condition("paused", str(error))
+        return found
 
     def stream(self, checkpoints: Checkpoints, wake: threading.Event, *, hurried: bool) -> Stream:
         return LogStream(self, lambda: self._open_log(self.ledger.id), checkpoints, wake, hurried=hurried)
@@ -131,7 +153,8 @@ class DebeziumSource(BackedSource):
             for name, table in self.workspace.declaration.tables.items():
                 if self.name in table.sources and (relation := table.relation):
                     problem = (
-                        f"No topic's name ends in .{relation}. If Debezium has sent rows, set the source's `topics`."
+                        f"No topic's name ends in .{relation}. If Debezium has sent rows, set the source's `topics`, "
+                        "or allow the user to DESCRIBE that topic."
                     )
                     yield check(f"messages of {name}", log.extents(relation), problem, advisory=True)
         yield from self.relay_checks(planned)

@@ -81,7 +81,7 @@ def _batches(joiner: Joiner, start: Progress, ends: Offsets, carry_on: Callable[
             return
         both = [arrivals(joiner.layout, side, read, partitioned=joiner.partitioned) for side, read in enumerate(reads)]
         newest = [_newest(joiner, at.newest[side], reads[side], *both[side]) for side in (0, 1)]
-        at = Progress(offsets, newest)
+        at = Progress(offsets, newest, topic_ids=start.topic_ids)
         yield _Batch(reads, [found for found, _ in both], [rows for _, rows in both], at)
         if not carry_on(sum(len(read.texts) for read in reads)) or at.has_reached(ends):
             return

@@ -1,11 +1,11 @@
 """The keys of a join's store that hold no records, and the migration from format 1."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import orjson
 
 from trueup.sources.join.entries import ANY_PARTITION, ENTRY, encoded, time_of
-from trueup.sources.join.progress import LOWEST, Progress
+from trueup.sources.join.progress import LOWEST, REPLACED, Progress
 from trueup.state import table
 from trueup.state.table import Table
 
@@ -14,6 +14,7 @@ SHAPE = b"positions"
 """It keeps its name from format 1. A worker of that release that still runs would empty a store that lacked it."""
 HORIZON = b"purged"
 _PARTITION = b"partition "
+_TOPIC_ID = b"partition_topic "
 _OTHER_INDEXES = "SELECT indexrelid::regclass::text FROM pg_index WHERE indrelid = to_regclass(%s) AND NOT indisprimary"
 
 
@@ -22,19 +23,24 @@ def shape_value(shape: str) -> bytes:
 
 
 def progress_values(progress: Progress) -> dict[bytes, bytes]:
-    """A key for each partition, so that each worker writes only its own."""
-    return {
-        _PARTITION + orjson.dumps([side, name]): orjson.dumps([offset, progress.newest[side].get(name)])
-        for side, offsets in enumerate(progress.offsets)
-        for name, offset in offsets.items()
-    }
+    """Keys for each partition, so that each worker writes only its own."""
+    values = {}
+    for side, offsets in enumerate(progress.offsets):
+        for name, offset in offsets.items():
+            partition = orjson.dumps([side, name])
+            values[_PARTITION + partition] = orjson.dumps([offset, progress.newest[side].get(name)])
+            if topic_id := progress.topic_ids[side]:
+                values[_TOPIC_ID + partition] = topic_id.encode()
+    return values
 
 
-def progress_in(saved: Mapping[bytes, bytes]) -> Progress:
-    found = Progress(horizon=time_of(saved[HORIZON]) if HORIZON in saved else LOWEST)
-    for key in (each for each in saved if each.startswith(_PARTITION)):
-        (side, name), (offset, newest) = orjson.loads(key.removeprefix(_PARTITION)), orjson.loads(saved[key])
-        found.offsets[side][name] = offset
+def progress_in(saved: Mapping[bytes, bytes], topic_ids: Sequence[str]) -> Progress:
+    """`topic_ids` are the inputs' present ones."""
+    found = Progress(horizon=time_of(saved[HORIZON]) if HORIZON in saved else LOWEST, topic_ids=topic_ids)
+    for partition in (key.removeprefix(_PARTITION) for key in saved if key.startswith(_PARTITION)):
+        (side, name), (offset, newest) = orjson.loads(partition), orjson.loads(saved[_PARTITION + partition])
+        read_in = saved.get(_TOPIC_ID + partition, b"").decode()
+        found.offsets[side][name] = REPLACED if read_in and topic_ids[side] not in ("", read_in) else offset
         if newest is not None:
             found.newest[side][name] = newest
     return found

@@ -45,6 +45,10 @@ class Input(ABC):
     def named(self, partition: str) -> str:
         """For people."""
 
+    def topic_id(self) -> str:
+        """The id of its topic now, or nothing."""
+        return ""
+
     def look_up(self, late: Sequence[Record]) -> Read | None:
         """The records that may pair with these of the other input, if the input can find them cheaply."""
         return None

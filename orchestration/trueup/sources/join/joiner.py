@@ -48,9 +48,10 @@ class Joiner:
         return state.shape(self.layout) + ("" if more == (DEFAULT_GRACE, "") else f" {more}")
 
     def progress(self) -> Progress:
-        if not (found := self.pending.progress(self.shape)):
+        topic_ids = [given.topic_id() for given in self.inputs]
+        if not (found := self.pending.progress(self.shape, topic_ids)):
             self.shape = self.shape_in(table_state(self.source.ledger, self.layout.name))
-        return found or self.pending.progress(self.shape) or Progress()
+        return found or self.pending.progress(self.shape, topic_ids) or Progress(topic_ids=topic_ids)
 
     def ends(self) -> Offsets:
         """It raises if the inputs or the output cannot serve."""

@@ -79,10 +79,11 @@ class PendingRecords(PostgresStore):
         """What is still queued is dropped: its records are read again."""
         self._close()
 
-    def progress(self, shape: str) -> Progress | None:
+    def progress(self, shape: str, topic_ids: Sequence[str] = ("", "")) -> Progress | None:
         """As it is committed. None if nothing was read yet for a table of this shape."""
         saved = dict(self._reader.rows("SELECT key, value FROM {table} WHERE key >= 'p' AND key < 'q'"))
-        return formats.progress_in(saved) if saved.get(formats.SHAPE) == formats.shape_value(shape) else None
+        is_current = saved.get(formats.SHAPE) == formats.shape_value(shape)
+        return formats.progress_in(saved, topic_ids) if is_current else None
 
     def start_again(self, shape: str, start: Progress) -> None:
         """Unless another worker just has."""

@@ -1,8 +1,11 @@
 """How far a join has read, by offset and by event time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 LOWEST = -(2**63)
+REPLACED = -1
+"""Stands for the offset in a partition whose topic has since been made anew."""
 Places = dict[str, int]
 """A number for each partition of one input. A table has one partition."""
 Offsets = list[Places]
@@ -16,6 +19,8 @@ class Progress:
     """The latest event time that each partition has given."""
     horizon: int = LOWEST
     """Records from before this time may have expired."""
+    topic_ids: Sequence[str] = ("", "")
+    """For each input, the id of the topic that its offsets are in, if Kafka gives one."""
 
     def has_reached(self, ends: Offsets) -> bool:
         pairs = zip(self.offsets, ends, strict=True)

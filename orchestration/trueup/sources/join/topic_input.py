@@ -12,7 +12,7 @@ from trueup.schema.joins import SIDES
 from trueup.schema.layout import Layout
 from trueup.sources.join.fields import Fields, UnreadableError
 from trueup.sources.join.inputs import Input, Read, number_of
-from trueup.sources.join.progress import Places
+from trueup.sources.join.progress import REPLACED, Places
 from trueup.workspace.folder import Workspace
 from trueup.workspace.sources import Debezium
 
@@ -22,6 +22,7 @@ _REMOVED_BEFORE_REPLAY = (
     "Kafka removed it before it was read, or read again. The table keeps the rows that it has, but lacks any other "
     "pair of those records"
 )
+_MADE_ANEW = "the topic was made anew or cut short, so records that were not read yet may be lost"
 
 
 class TopicInput(Input):
@@ -41,6 +42,9 @@ class TopicInput(Input):
 
     def named(self, partition: str) -> str:
         return f"partition {number_of(partition)} of {self._topic}"
+
+    def topic_id(self) -> str:
+        return self._log.topic_id(self._topic)
 
     def ends(self) -> Places:
         if not (extents := self._log.extents("_")):
@@ -67,14 +71,16 @@ class TopicInput(Input):
         return self._as_read(messages, at, {}), sent_at
 
     def _starts(self, starts: Places, ends: Places) -> tuple[Places, dict[str, str]]:
-        """A topic that is shorter than what was read is a new one, and is read from its start."""
-        if any(starts.get(name, 0) > self._extents[name].end for name in ends):
+        """A topic that has another id, or is shorter than what was read, is read from its start."""
+        if REPLACED in starts.values() or any(starts.get(name, 0) > self._extents[name].end for name in ends):
             self.ends()  # the last read, or another worker's, may only have passed what was then the end
         at, bad = {}, {}
         for name in ends.keys() & self._extents.keys():
             first, start = self._extents[name].first, starts.get(name, self._extents[name].first)
             at[name] = start if start in self._extents[name] else first
-            if start < first:
+            if start == REPLACED or start > self._extents[name].end:
+                bad[f"what {self._topic} held before"] = _MADE_ANEW
+            elif start < first:
                 bad[f"the range of offsets {start} to {first - 1} of {name}"] = (
                     _REMOVED if start else _REMOVED_BEFORE_REPLAY
                 )

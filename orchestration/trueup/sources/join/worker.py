@@ -81,13 +81,13 @@ class Worker:
         if joiner.partitioned:
             share = list(range(place[0], len(joiner.partitions[0]), place[1]))
             ends = [{name: end for name, end in own.items() if number_of(name) in share} for own in ends]
-        if not joiner.has_news(joiner.progress(), ends):
+        if not joiner.has_news(seen := joiner.progress(), ends):
             return
         self._shape = joiner.shape
         if not self._pending.progress(self._shape):
             self._require_layout()
             self._pending.start_again(self._shape, self._beginning())
-        if not self._locks.take(share) or not (start := self._pending.progress(self._shape)):
+        if not self._locks.take(share) or not (start := self._pending.progress(self._shape, seen.topic_ids)):
             return
         in_turn = 0
 

@@ -1,0 +1,48 @@
+"""Compaction keeps only a key's last message, which may leave out a large value that a removed one had set."""
+
+import math
+import time
+
+from trueup.messages.log import Log, Message
+from trueup.sources.debezium.rows import Row
+
+_LOST = "was left out of the message as unchanged, and compaction may have removed the message that set it"
+
+
+class Holes:
+    """For one table, when a run of offsets with no message was last passed in each partition."""
+
+    def __init__(self, *, has_source: bool) -> None:
+        self._earlier = _now() if has_source else 0
+        """An earlier process may have just passed a hole. Assuming so is cheap only if Postgres can be asked."""
+        self._passed_at: dict[str, int] = {}
+        self._whole: set[bytes | None] = set()
+        """The keys of this batch whose row has been known whole since the last hole."""
+        self._doubted: set[bytes | None] = set()
+        """The keys of this batch that have had a doubted row."""
+
+    def begin_batch(self) -> None:
+        self._whole, self._doubted = set(), set()
+
+    def passed(self, partition: str) -> None:
+        self._passed_at[partition] = _now()
+        self._whole.clear()
+
+    def doubt(self, row: Row, log: Log) -> None:
+        """Give the row a fault if it leaves out a value that a lost message may have set."""
+        message = row.event.message
+        may_lack_array = row.event.op == "u" and None in row.values.values()
+        if (row.unchanged or may_lack_array) and message.key not in self._whole:
+            row.may_follow_lost = message.key in self._doubted or self._may_replace_lost(message, log)
+        (self._doubted if row.may_follow_lost else self._whole).add(message.key)
+        if row.may_follow_lost and row.unchanged:
+            row.fault = row.fault or (row.unchanged[0], _LOST)
+
+    def _may_replace_lost(self, message: Message, log: Log) -> bool:
+        """A message can have replaced one in a hole only if it was sent before that hole was seen."""
+        was_sent = 0 < message.sent_at <= self._passed_at.get(message.partition, self._earlier)
+        return was_sent and log.tombstone_seconds(message.partition) < math.inf
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
