@@ -8,7 +8,7 @@ SECONDS_OF_FUZZING ?= 3600
 ENGINES ?= 25.8 26.3 newest
 POSTGRES ?= 14 16 17 18
 
-.PHONY: install demo test test-all lint lint-page chaos fuzz soak test-demo test-install test-cluster test-engines test-managed test-server bench reference pins
+.PHONY: install demo test test-all lint lint-page chaos fuzz soak test-demo test-install test-cluster test-engines test-kafka test-managed test-server bench reference pins
 
 install: .venv/.installed
 
@@ -27,7 +27,7 @@ test: install
 	$(PYTEST)
 
 test-all: install
-	$(BIN)/pytest -n 2 --dist loadgroup -m 'not soak and not install and not live' $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not soak and not install and not live and not kafka' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -64,6 +64,9 @@ test-cluster: install
 
 test-engines: install
 	for engine in $(ENGINES); do TRUEUP_TEST_ENGINE=$$engine $(PYTEST) $(MAIN_TESTS) || exit; done
+
+test-kafka: install
+	$(BIN)/pytest tests/real_kafka -m kafka $(ARGS)
 
 test-managed: install
 	for version in $(POSTGRES); do TRUEUP_POSTGRES_VERSION=$$version TRUEUP_TEST_MANAGED=1 $(PYTEST) $(READING_TESTS) || exit; done

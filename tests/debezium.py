@@ -1,7 +1,11 @@
 """Recorded output of Debezium 3.6.3, delivered through a file or through librdkafka's own cluster."""
 
+import base64
 import json
+import threading
 import zlib
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -93,6 +97,36 @@ class Kafka:
             return consumer.committed([TopicPartition(TOPIC, 0)], 10)[0].offset
         finally:
             consumer.close()
+
+
+@contextmanager
+def served(answer):
+    """`answer` takes a request's path and its Authorization header, and gives a status and a document."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, document = answer(self.path.partition("?")[0], self.headers["Authorization"])
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body := json.dumps(document).encode())))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def do_POST(self):
+            self.do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def basic(login):
+    return f"Basic {base64.b64encode(login.encode()).decode()}"
 
 
 def declare(project, log, *, url=False, tables=TABLE, **more):

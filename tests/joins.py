@@ -26,10 +26,11 @@ def at(seconds):
 
 
 class Cluster:
-    """librdkafka's built-in one. Each of its topics has four partitions."""
+    """librdkafka's built-in one, unless a producer for another is given. Each of its topics has four partitions."""
 
-    def __init__(self, *topics):
-        self.producer = Producer({"test.mock.num.brokers": 1, "log_level": 3, "linger.ms": 0})
+    def __init__(self, *topics, producer=None):
+        mock = {"test.mock.num.brokers": 1, "log_level": 3, "linger.ms": 0}
+        self.producer = Producer(mock) if producer is None else producer
         for topic in topics:
             [broker] = self.producer.list_topics(topic, timeout=10).brokers.values()
         self.brokers = f"{broker.host}:{broker.port}"
@@ -170,6 +171,13 @@ class Join:
         with Connections(Workspace(self.project.root)) as connections:
             found = health_of(connections, "pairs", connections.layouts())
             return {each.check: " ".join(each.problems) for each in found if each.problems}
+
+
+def workers_of(join):
+    """The processes that hold the lock of a worker."""
+    shared = "locktype = 'advisory' AND mode = 'ShareLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"  # noqa: E501
+    found = join.state.pg(f"SELECT count(*) FROM pg_locks WHERE {shared} GROUP BY classid, objid ORDER BY 1 DESC")
+    return found[0][0] if found else 0
 
 
 @pytest.fixture

@@ -3,20 +3,15 @@
 import base64
 import json
 import socket
-import threading
 import time
-from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
 
 import fastavro
 import pytest
 
-from debezium import RECORDINGS, Kafka
-from harness import wait_for
-from trueup.errors import TrueupError
+from debezium import RECORDINGS, Kafka, basic, served
 from trueup.messages import kafka
 from trueup.sources.debezium import in_flight
 from trueup.workspace.folder import Workspace
@@ -30,36 +25,6 @@ ARRAYS = ("prices", "loose", "counts", "ratios", "days", "times", "flags", "tiny
 def _quick(monkeypatch):
     monkeypatch.setattr(in_flight, "QUIET_SECONDS", 0.5)
     monkeypatch.setattr(kafka, "_PACE", 0)
-
-
-@contextmanager
-def served(answer):
-    """`answer` takes a request's path and its Authorization header, and gives a status and a document."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.rfile.read(int(self.headers["Content-Length"] or 0))
-            status, document = answer(self.path.partition("?")[0], self.headers["Authorization"])
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body := json.dumps(document).encode())))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def do_POST(self):
-            self.do_GET()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def basic(login):
-    return f"Basic {base64.b64encode(login.encode()).decode()}"
 
 
 @pytest.fixture
@@ -180,29 +145,15 @@ def test_the_configuration_passes_its_own_check_and_the_defaults_do_not(project)
     assert "is not a JSON object" in project.run("debezium-config", "--check", file, expect=2).err
 
 
-def open_log(project, sasl):
-    project.channel = Kafka()
-    project.declare("t:", project.channel.source | {"sasl": sasl})
-    workspace = Workspace(project.root)
-    return kafka.KafkaLog(workspace, "app", workspace.source("app"), "")
-
-
-def test_oauthbearer_asks_the_identity_provider(project):
-    logins = []
-    with served(lambda _, login: (logins.append(login) or 401, {})) as url:
-        log = open_log(project, {"mechanism": "oauthbearer", "username": "id", "password": "secret", "token_url": url})
-        wait_for(lambda: logins, "a request for a token")
-        with suppress(TrueupError):
-            log.close()
-    assert logins[0] == basic("id:secret")
-
-
 def test_msk_gets_a_signed_token(project, monkeypatch):
     keys = {"AWS_ACCESS_KEY_ID": "ours", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_EC2_METADATA_DISABLED": "true"}
     for name, value in (keys | {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"}).items():
         monkeypatch.setenv(name, value)
     tokens, sign = [], kafka._msk_token
     monkeypatch.setattr(kafka, "_msk_token", lambda region: tokens.append(sign(region)) or tokens[-1])
-    open_log(project, {"mechanism": "aws-msk-iam", "region": "eu-west-1"}).close()
+    channel = Kafka()
+    project.declare("t:", channel.source | {"sasl": {"mechanism": "aws-msk-iam", "region": "eu-west-1"}})
+    workspace = Workspace(project.root)
+    kafka.KafkaLog(workspace, "app", workspace.source("app"), "").close()
     signed = base64.urlsafe_b64decode(tokens[0][0] + "==").decode()
     assert "X-Amz-Credential=ours" in signed and "eu-west-1" in signed and tokens[0][1] > time.time()

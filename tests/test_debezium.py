@@ -179,22 +179,6 @@ def test_with_a_url_verify_finds_what_the_log_lacks_and_excuses_what_it_has(proj
     project.sync()
 
 
-@pytest.mark.parametrize("url", [True, False])
-def test_messages_that_kafka_removed_unread_are_never_skipped_in_silence(project, url):
-    messages, channel = lines("full_identity"), Kafka()
-    channel.send(messages[:4])
-    debezium.start(project, channel, url=url)
-    channel.send(messages[4:23])
-    debezium.expect(project, "full_identity", "before_truncate", table="events")
-    for _ in range(12):  # the cluster keeps 5 MB of a partition
-        channel.send_raw(None, json.dumps({"ts_ms": "0" * 600_000}))
-    if url:
-        assert "gap" in project.sync().err
-        assert_recorded(project, "full_identity", "before_truncate")
-    else:
-        assert "offsets 4 to " in project.sync(expect=1).err
-
-
 def test_a_tombstone_alone_deletes_and_a_later_table_reads_from_the_start(project):
     messages, channel = lines("default_identity"), Kafka()
     channel.send(line for number, line in enumerate(messages[:23], 1) if number != 17)  # as compaction leaves it

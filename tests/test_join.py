@@ -85,21 +85,6 @@ def test_a_table_is_asked_for_the_match_of_a_late_record_if_that_is_cheap(join, 
 
 
 @pytest.mark.extended
-def test_a_lost_state_is_reported_if_kafka_cannot_give_its_records_again(join):
-    join.start(BOTH)
-    join.add("sent", 1, 0), join.add("acks", 1, 0), join.add("sent", 4, 0)
-    for _ in range(2):  # the built-in cluster keeps 5 MB of a partition
-        join.project.sync()
-        for _ in range(4):
-            join.cluster.send("sent", {"message": 8, "at": at(0), "padding": "x" * 900_000})
-    join.project.sync()
-    join.state.pg(f"TRUNCATE {join.store}")
-    join.add("acks", 4, 1)
-    assert "of sent/0 is set aside: Kafka removed it" in join.project.sync(expect=1).err
-    assert join.differences()[0][0] == "missing"
-
-
-@pytest.mark.extended
 def test_a_restored_backup_and_a_new_column_are_caught_up_from_the_topics(make_project):
     join = Join(make_project(embedded=True), make_project())
     join.start(

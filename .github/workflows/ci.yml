@@ -29,7 +29,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-all, chaos, "chaos ARGS='--shards --seeds 30'", fuzz, soak, test-demo, test-cluster, test-engines, test-managed, test-install]
+        target: [test-all, chaos, "chaos ARGS='--shards --seeds 30'", fuzz, soak, test-demo, test-cluster, test-engines, test-kafka, test-managed, test-install]
     steps:
       - uses: actions/checkout@v5
         with: {fetch-depth: 0}
