@@ -29,6 +29,7 @@ class Connect(JavaServer):
             "status.storage.partitions": 1,
             "session.timeout.ms": 6000,
             "heartbeat.interval.ms": 1000,
+            "task.shutdown.graceful.timeout.ms": 30_000,
             "scheduled.rebalance.max.delay.ms": 0,
             "offset.flush.interval.ms": 3_600_000,  # so a kill has everything since the last clean stop sent again
         }
@@ -53,9 +54,6 @@ class Connect(JavaServer):
         response = wait_for(attempt, f"Connect to take {method} {path}")
         assert response.is_success, response.text
         return response
-
-    def status(self, connector):
-        return self.call("GET", f"/connectors/{connector}/status").json()
 
     def failure(self, connector):
         """The trace of the connector's task, if that has failed."""

@@ -71,7 +71,7 @@ class Pipeline:
     def stop_connector(self):
         self.connect.call("PUT", f"/connectors/{self.name}/stop")
         self._wait_for_slot_to_be_free()
-        wait_for(lambda: self.connect.status(self.name)["connector"]["state"] == "STOPPED", "the connector to stop")
+        wait_for(lambda: self.connect.call("GET", f"/connectors/{self.name}/offsets").json()["offsets"], "its offsets")
 
     def resume_connector(self):
         self.connect.call("PUT", f"/connectors/{self.name}/resume")

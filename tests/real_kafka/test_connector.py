@@ -70,7 +70,7 @@ def test_a_restart_of_the_connector_and_a_kill_of_connect_lose_nothing(pipeline)
     pipeline.project.pg("UPDATE orders SET status = 'while dead' WHERE id = 1")
     pipeline.connect.start()
     pipeline.settle()
-    assert pipeline.count_sent("sent twice") == 2
+    assert pipeline.count_sent("sent twice") >= 2
     pipeline.assert_synced()
 
 

@@ -30,7 +30,7 @@ _COMPACTED = (
     "it was unread for longer than the topic's delete.retention.ms, so compaction may have removed deletes. Add the "
     "source's `url`, or have Debezium snapshot into a new table"
 )
-_REMOVED = "Kafka removed it before it was read. Add the source's `url`, or have Debezium snapshot again"
+_REMOVED = "Kafka removed it before it was read. Add the source's `url`, or have Debezium snapshot into a new table"
 _MADE_ANEW = (
     "the topic was made anew or cut short, so changes that were not read yet may be lost. Add the source's `url`, or "
     "have Debezium snapshot into a new table"
