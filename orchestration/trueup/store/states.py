@@ -145,7 +145,7 @@ class Checkpoint(State):
     read_ahead: Position = 0
     """Rows were read from the source, outside the stream, when it was at this position."""
     read_at: float = 0
-    """When a table with no stream was last read."""
+    """When a table with no stream was last read, or a Debezium table for a change that has no message."""
     activity: str = ""
     """The source's write counters for the table at that time."""
 
