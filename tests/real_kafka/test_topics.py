@@ -93,12 +93,14 @@ def test_a_stop_that_outlasts_the_tombstones_is_a_gap(pipeline, url):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("url", [True, False])
-def test_a_large_value_whose_message_was_compacted_away_is_not_taken_from_the_stored_row(pipeline, url):
+def test_a_large_value_whose_message_was_compacted_away_is_not_taken_from_the_stored_row(pipeline, url, monkeypatch):
     pipeline.broker.create(pipeline.topic, config=COMPACTED)
     pipeline.start(url=url)
     pipeline.write("UPDATE orders SET note = repeat('large', 2000) WHERE id = 1")
+    pipeline.write("UPDATE orders SET status = 'between' WHERE id = 2")
     pipeline.write("UPDATE orders SET status = 'paid' WHERE id = 1")
     compact_until(pipeline, lambda: len(values_of(pipeline, 1)) == 1)
+    monkeypatch.setattr("trueup.messages.log.BATCH_MESSAGES", 1)  # only the ledger then remembers the hole
     if url:
         pipeline.assert_synced()
     else:

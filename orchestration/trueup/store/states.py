@@ -83,6 +83,8 @@ class Place(State):
     """The highest stamp applied. Stamps order the messages of different partitions."""
     whole_at: int = 0
     """In Unix microseconds. Compaction has removed no delete that matters until tombstones of this time expire."""
+    hole_at: int = 0
+    """When offsets with no message were last passed, in Unix microseconds."""
 
 
 class LogState(State):

@@ -2,30 +2,27 @@
 
 import math
 import time
+from collections.abc import Mapping
 
 from trueup.messages.log import Log, Message
 from trueup.sources.debezium.rows import Row
+from trueup.store.states import Place
 
 _LOST = "was left out of the message as unchanged, and compaction may have removed the message that set it"
 
 
 class Holes:
-    """For one table, when a run of offsets with no message was last passed in each partition."""
+    """The runs of offsets with no message that one batch of a table has to reckon with."""
 
-    def __init__(self, *, has_source: bool) -> None:
-        self._earlier = _now() if has_source else 0
-        """An earlier process may have just passed a hole. Assuming so is cheap only if Postgres can be asked."""
-        self._passed_at: dict[str, int] = {}
+    def __init__(self, places: Mapping[str, Place]) -> None:
+        self.passed_at = {name: place.hole_at for name, place in places.items()}
         self._whole: set[bytes | None] = set()
         """The keys of this batch whose row has been known whole since the last hole."""
         self._doubted: set[bytes | None] = set()
         """The keys of this batch that have had a doubted row."""
 
-    def begin_batch(self) -> None:
-        self._whole, self._doubted = set(), set()
-
     def passed(self, partition: str) -> None:
-        self._passed_at[partition] = _now()
+        self.passed_at[partition] = _now()
         self._whole.clear()
 
     def doubt(self, row: Row, log: Log) -> None:
@@ -40,7 +37,7 @@ class Holes:
 
     def _may_replace_lost(self, message: Message, log: Log) -> bool:
         """A message can have replaced one in a hole only if it was sent before that hole was seen."""
-        was_sent = 0 < message.sent_at <= self._passed_at.get(message.partition, self._earlier)
+        was_sent = 0 < message.sent_at <= self.passed_at.get(message.partition, 0)
         return was_sent and log.tombstone_seconds(message.partition) < math.inf
 
 

@@ -50,17 +50,17 @@ class EventWriter:
         writer: Writer,
         source_log: Log,
         partitions: int,
-        holes: Holes,
         fetch: Fetch | None,
         transform: Transform,
         check_schema: Callable[[], None],
     ) -> None:
         self._writer, self._layout, self._log = writer, writer.layout, source_log
         self._partitioned, self._fetch, self._check_schema = partitions > 1, fetch, check_schema
-        self._transform, self._holes = transform, holes
+        self._transform = transform
         self._read_at = writer.state.checkpoint.read_at * 1e6 if fetch else 0
         """When the table was last read from Postgres, for a change of which the log has no message."""
         self._state = Progress.of(writer.state.checkpoint.log)
+        self._holes = Holes(self._state.places)
         self._began = {name: place.next for name, place in self._state.places.items()}
         self._latest = {name: place.latest for name, place in self._state.places.items()}
         self._has_begun = any(stamp != (0, 0) for stamp in self._latest.values())
@@ -76,7 +76,6 @@ class EventWriter:
             places.setdefault(name, Place())
         nexts, marks = {name: places[name].next for name in ends}, {name: places[name].mark for name in ends}
         whole_at = {name: _whole_at(places[name]) for name in ends}
-        self._holes.begin_batch()
         for event in events:
             message = event.message
             if message.partition not in ends or message.partition in replaced:
@@ -96,7 +95,8 @@ class EventWriter:
             if skips:
                 self._pass_hole(name, nexts[name] or 0, whole_at)
             place = Place(next=end) if skips else Place(next=nexts[name], mark=marks[name])
-            places[name] = place.but(latest=self._latest.get(name, (0, 0)), whole_at=whole_at[name])
+            latest, hole_at = self._latest.get(name, (0, 0)), self._holes.passed_at.get(name, 0)
+            places[name] = place.but(latest=latest, whole_at=whole_at[name], hole_at=hole_at)
         self._save(replaced)
 
     def _pass_hole(self, partition: str, offset: int, whole_at: dict[str, int]) -> None:
@@ -267,7 +267,7 @@ def note_gap(writer: Writer, lost: Extents, *, has_source: bool) -> None:
                 gaps[_earlier_messages(name)] = _MADE_ANEW
         else:
             gaps[f"the range of offsets {place.next} to {extent.first - 1} of {name}"] = _REMOVED
-        state.places[name] = Place(next=extent.first, latest=place.latest, whole_at=_now())
+        state.places[name] = Place(next=extent.first, latest=place.latest, whole_at=_now(), hole_at=place.hole_at)
     if has_source:
         state.has_gap |= bool(gaps)
     else:

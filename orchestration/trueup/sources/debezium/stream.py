@@ -15,7 +15,6 @@ from trueup.schema.layout import Layout
 from trueup.sources.backed import BackedSource
 from trueup.sources.catalog_watch import CatalogWatch
 from trueup.sources.debezium import catalog
-from trueup.sources.debezium.compaction import Holes
 from trueup.sources.debezium.events import EventWriter, note_gap
 from trueup.sources.debezium.lane import Lane, Round, Wanted
 from trueup.sources.debezium.places import Extents, has_reached, lost_partitions, starts_of
@@ -33,7 +32,6 @@ class _Reading:
     """Of one flowing table."""
 
     state: LogState
-    holes: Holes
     extents: Extents | None = None
     goal: Extents | None = None
     """Where its log ended when it joined, fell behind, or was seen to be altered."""
@@ -124,7 +122,7 @@ class LogStream(Stream):
             return
         for name in (name for name in names if name not in self._tables):
             place = table_state(self.checkpoints.ledger, name).checkpoint.log
-            self._tables[name] = _Reading(place, Holes(has_source=self._source.can_scan))
+            self._tables[name] = _Reading(place)
         lane = self._lanes[state] = lane or Lane(self._open_log(), self.wake)
         lane.read({n: Wanted(layouts[n].relation, self._tables[n].state, self._tables[n].extents) for n in names})
 
@@ -149,7 +147,7 @@ class LogStream(Stream):
             ends = {each: found.offsets[each] for each in own}
             checked = all(each in found.heard and own[each] <= ends[each] for each in own)
             if seen.intersection(own) or any(own[each] < ends[each] for each in own):
-                apply = partial(self._apply, log, found, ends, reading.state, reading.holes)
+                apply = partial(self._apply, log, found, ends, reading.state)
                 yield Delivery(layout, apply, partial(self._applied, name, reading, checked=checked))
             else:
                 reading.checked |= checked
@@ -158,14 +156,12 @@ class LogStream(Stream):
         note_gap(writer, lost, has_source=self._source.can_scan)
         return writer.state.checkpoint.log
 
-    def _apply(
-        self, log: Log, found: Round, ends: dict[str, int], expected: LogState, holes: Holes, writer: Writer
-    ) -> LogState:
+    def _apply(self, log: Log, found: Round, ends: dict[str, int], expected: LogState, writer: Writer) -> LogState:
         if writer.state.checkpoint.log == expected:  # or else a migration moved it back, and this batch starts too late
             fetch = partial(self._source.fetch_to_write, writer) if self._source.can_scan else None
             check_schema = partial(self._check_schema, writer.layout)
             transform = self._source.transform(writer.layout)
-            EventWriter(writer, log, len(ends), holes, fetch, transform, check_schema).apply(found.events, ends)
+            EventWriter(writer, log, len(ends), fetch, transform, check_schema).apply(found.events, ends)
         return writer.state.checkpoint.log
 
     def _applied(self, table: str, reading: _Reading, state: LogState, *, checked: bool = False) -> None:
