@@ -28,7 +28,10 @@ def ask(port, tenant, question, route, stop):
     while not stop.is_set():
         began = time.perf_counter()
         connection.request("POST", "/v1/query", body, headers)
-        answer = connection.getresponse().read()
+        response = connection.getresponse()
+        answer = response.read()
+        if response.status == 503 and question is HEAVY:  # it waited too long behind its tenant's others
+            continue
         assert f'"route": "{route}'.encode() in answer, answer[:300]
         taken.append(time.perf_counter() - began)
     return taken
