@@ -78,7 +78,6 @@ def _clickhouse(connections: Connections) -> Iterator[Check]:
     )
     yield check("dates", clickhouse.server.holds_all_years, problem, advisory=True)
     yield from _guarded("large requests", lambda: _large_request(clickhouse))
-
     if clickhouse.cluster.name:
         yield from _guarded("cluster", lambda: _cluster(connections.ledger))
 
@@ -91,7 +90,7 @@ def _clickhouse(connections: Connections) -> Iterator[Check]:
 
 def _cluster(ledger: Ledger) -> Iterator[Check]:
     clickhouse, present = ledger.clickhouse, present_topology(ledger.clickhouse)
-    clickhouse.other_shards()
+    clickhouse.other_shards()  # each has to answer, and to take the login
     for name, state in table_states(ledger).items() if ledger.id else ():
         refuse_other_shards(table_of(name), state.storage.topology, present)
     yield Check("cluster", None)

@@ -113,9 +113,7 @@ class Alteration:
     def copies(self) -> bool:
         """ClickHouse cannot change how a table is sorted or split, and converts only some columns in place."""
         old, new = self.old, self.new
-        if self.reshards:
-            return True
-        if self.remasked:  # the copy also leaves behind the old values in rows that were cancelled
+        if self.reshards or self.remasked:  # the copy also leaves behind the old values in rows that were cancelled
             return True
         if any(getattr(old, key) != getattr(new, key) for key in ("key", "order_by", "time", "partition_by")):
             return True

@@ -253,7 +253,7 @@ class ClickHouse:
         return self.rows(sql)[0][0]
 
     def as_typed(self, sql: str, output_format: str, *, streams: bool = False, **settings: Any) -> Iterator[bytes]:
-        """Of the settings that Trueup's other statements have, this has only those that no shard is left out by."""
+        """Run a person's statement. Of Trueup's own settings, it gets only those that make it read every shard."""
         if not re.fullmatch(r"\w+", output_format, re.ASCII):
             raise TrueupError(f"{output_format!r} is not the name of a format. Try CSV, JSONEachRow or Pretty.")
         parameters: dict[str, Any] = {"database": self.database} if self._has_database() else {}

@@ -14,6 +14,7 @@ from trueup.sync.connections import Connections
 from trueup.sync.handover import objects_of
 from trueup.sync.table import Table
 from trueup.verify.findings import Finding
+from trueup.verify.pending import has_other_shards
 from trueup.verify.verdicts import kept_days
 
 
@@ -24,8 +25,16 @@ def unswapped(table: Table, record: Record) -> bool:
     return any(files & applied and files - applied for files in stages)
 
 
+def _is_changing(table: Table) -> bool:
+    return (
+        bool(table.state().migrating)
+        or has_other_shards(table)
+        or unswapped(table, read_record(table.source.workspace))
+    )
+
+
 def altered_objects(tables: Sequence[Table]) -> dict[str, list[Altered]]:
-    """By table. One that a migration is changing has none."""
+    """By table. One that a migration is changing has none, and nor has one that waits to be resharded."""
     if not tables:
         return {}
     ledger, found = tables[0].ledger, {}
@@ -34,7 +43,7 @@ def altered_objects(tables: Sequence[Table]) -> dict[str, list[Altered]]:
     at_first = {name: definitions.altered(layout) for name, layout in wholes.items()}
     for table in tables:
         layout, altered = table.layout.whole, at_first[table.layout.table]
-        if altered and not (table.state().migrating or unswapped(table, read_record(table.source.workspace))):
+        if altered and not _is_changing(table):
             again = Definitions(ledger.clickhouse, [layout]).altered(layout)  # a migration may have just ended
             if ledger.layout(layout.name) == layout:
                 found[table.name] = [each for each in again if each in altered]

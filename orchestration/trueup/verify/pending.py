@@ -12,5 +12,9 @@ def pending_work(table: Table, record: Record) -> str | None:
         return "trueup.yaml has changed since it was planned. Run `trueup plan`, then `trueup sync`"
     if not planned or table.ledger.on_this_server(planned) != table.layout.whole:
         return "it is not migrated to its plan in ch_ddl/. Run `trueup sync`"
-    shards = present_topology(table.ledger.clickhouse)
-    return OTHER_SHARDS if shards and not routes_alike(table.state().storage.topology, shards) else None
+    return OTHER_SHARDS if has_other_shards(table) else None
+
+
+def has_other_shards(table: Table) -> bool:
+    present = present_topology(table.ledger.clickhouse)
+    return bool(present) and not routes_alike(table.state().storage.topology, present)
