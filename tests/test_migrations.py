@@ -175,3 +175,18 @@ def test_a_later_migration_that_failed_can_be_planned_again(make_project, failin
     project.sync()
     events.assert_all(project)
     project.run("verify")
+
+
+def test_a_migration_that_waits_for_a_paused_table_ends_after_a_plan_that_needs_no_ddl(project):
+    events.start(project, rows=30)
+    tables = events.declaration()
+    tables["events"]["rollups"]["hourly"]["by"] = ["user_id"]
+    project.declare(tables)
+    project.run("plan")
+    project.pg("CREATE TABLE child () INHERITS (events)")
+    assert "Its old views stay" in project.sync(expect=2).err
+    tables["events"]["from"] = "ONLY events"
+    project.start(tables)
+    project.assert_same(
+        "SELECT user_id, count(*) FROM events GROUP BY 1", "SELECT user_id, sum(events) FROM hourly GROUP BY 1"
+    )

@@ -115,7 +115,7 @@ def _apply(connections: Connections, record: Record) -> Migrated:
         for name, layout in ledger.layouts().items():  # one that `plan --again` took back
             if migrating[name] and migrating[name] not in stages:
                 adopt(connections, name, layout, staged=False)
-        _run_files(connections, due.applied, changing)
+        _run_files(connections, due.applied, changing, record)
         _adopt_all(connections, _outdated(ledger, record.tables), record)
     return due
 
@@ -132,7 +132,7 @@ def _refuse_earlier_billing(ledger: Ledger, due: Migrated, record: Record) -> No
                 refuse_earlier_since(closing.since, receipts(ledger, closing.name))
 
 
-def _run_files(connections: Connections, files: Sequence[Migration], changing: Sequence[Stage]) -> None:
+def _run_files(connections: Connections, files: Sequence[Migration], changing: Sequence[Stage], record: Record) -> None:
     """Statements that only create are recorded many at a time, as running them again after a crash changes nothing."""
     ledger, ran = connections.ledger, list[Migration]()
     stages = {name: stage for stage in changing for name in stage.statements}
@@ -149,7 +149,8 @@ def _run_files(connections: Connections, files: Sequence[Migration], changing: S
             if alone or len(ran) >= _MOST_UNRECORDED:
                 record_those_that_ran()
             if stage and ledger.layout(stage.table):
-                _run_in_stage(connections, stage, migration, is_last=stage == last_stages[stage.table])
+                final = record.tables.get(stage.table) if stage == last_stages[stage.table] else None
+                _run_in_stage(connections, stage, migration, final)
                 continue
             _run(ledger, migration)
             ran.append(migration)
@@ -176,7 +177,8 @@ def _adopt_all(connections: Connections, names: Sequence[str], record: Record) -
         list(threads.map(lambda layout: adopt(connections, layout.name, layout, staged=False), new))
 
 
-def _run_in_stage(connections: Connections, stage: Stage, migration: Migration, *, is_last: bool) -> None:
+def _run_in_stage(connections: Connections, stage: Stage, migration: Migration, final: Layout | None) -> None:
+    """`final` is the table's planned layout, if no stage follows this one."""
     if migration.name in stage.builds:
         take_over(connections, stage)
         if migration.name == stage.name and stage.layout and (old := connections.ledger.layout(stage.table)):
@@ -184,7 +186,9 @@ def _run_in_stage(connections: Connections, stage: Stage, migration: Migration, 
             can_reread = all(connections.source(name).can_scan for name in sources)
             note_lost_days(connections.ledger, old, stage.layout, can_reread=can_reread)
     elif migration.name == stage.swaps[0]:
-        _fill(connections, stage, is_last=is_last)
+        if final and connections.ledger.layout(stage.table) != connections.ledger.on_this_server(final):
+            adopt(connections, stage.table, final, staged=False)  # a later plan with no DDL may be what mends it
+        _fill(connections, stage, is_last=bool(final))
     _run(connections.ledger, migration)
     _record(connections.ledger, [migration])
     if migration.name in stage.builds[-1:]:
