@@ -185,8 +185,8 @@ def test_a_shard_is_added_under_writes_and_every_number_stays(project, shards_of
         wait_for(lambda: project.ch("SELECT 1 FROM events_raw WHERE _sign < 0"), "the follower")
         project.cluster = WIDER
         project.declare(project.tables)
-        said = project.run("verify", "people", "--repair", expect=None).out
-        assert "trueup plan --reshard" in said and "is gone" not in said
+        said = project.run("verify", "people", "--repair", expect=None)
+        assert "trueup plan --reshard" in said.out + said.err and "is gone" not in said.out
         assert "copied onto the shards" in project.run("plan", "--reshard").out
         project.run("migrate")
         wait_for(lambda: "are spread over 3 shards" in follower.log.read_text(), "the follower to stop writing")
