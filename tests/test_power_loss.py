@@ -3,6 +3,7 @@
 import pytest
 
 import sample_events as events
+from harness import wait_for
 from outages import OwnClickHouse
 from trueup.store.server import Server
 
@@ -34,6 +35,7 @@ def test_parts_that_a_restart_lost_are_trued_up(project, tmp_path, lost):
         project.ch(f"ALTER TABLE {lost} DROP PART '{part.decode()}'")
         with pytest.raises(AssertionError):
             events.assert_all(project)
+        wait_for(lambda: project.ch("SELECT uptime() > 2")[0][0], "a start that whole seconds tell from the next")
         server.stop()
         server.start()
         project.reconnect()
